@@ -1,0 +1,1 @@
+"""Exact nearest-neighbour search over arrays. `docs/architecture.md` follows a query through."""

@@ -1,0 +1,91 @@
+"""The one tie rule: results go by distance, then by row.
+
+A *label* holds a row number in its upper 32 bits, so labels compare as rows do.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.search.runtime.compiling import inline
+from nearkin.search.runtime.lanes import bits, count_bits, splat
+from nearkin.search.runtime.memory import load, read, write
+
+Floats = NDArray[np.float64]
+Labels = NDArray[np.int64]
+
+RUN = 16
+_LAST_LABEL = 2**63 - 1
+
+
+@inline
+def precedes(distance: Any, label: Any, other_distance: float, other_label: int) -> Any:
+    """Apply the tie rule, to one result or to Lanes of them."""
+    return (distance < other_distance) | ((distance == other_distance) & (label < other_label))
+
+
+@inline
+def sort_results(distances: Floats, labels: Labels, count: int) -> int:
+    """Sort the first `count` results, and return where they now start.
+
+    This is a merge sort between the two halves of each array, which need `RUN` spare places.
+    Short runs are made by counting how many results precede each. No branch depends on the data.
+    """
+    source, target = len(distances) // 2, 0
+    write(distances, count, splat(np.inf, RUN))
+    write(labels, count, splat(_LAST_LABEL, RUN))
+    for start in range(0, count, RUN):
+        run_distances, run_labels = load(distances, start, RUN), load(labels, start, RUN)
+        for at in range(start, min(start + RUN, count)):
+            distance, label = read(distances, at), read(labels, at)
+            rank = count_bits(bits(precedes(run_distances, run_labels, distance, label)))
+            write(distances, source + start + rank, distance)
+            write(labels, source + start + rank, label)
+    width = RUN
+    while width < count:
+        for start in range(0, count, 2 * width):
+            middle, stop = min(start + width, count), min(start + 2 * width, count)
+            _merge(distances, labels, source + start, source + middle, source + stop, target + start)
+        source, target, width = target, source, 2 * width
+    return source
+
+
+@inline
+def _merge(distances: Floats, labels: Labels, left: int, middle: int, stop: int, out: int) -> None:
+    right = middle
+    for at in range(out, out + stop - left):
+        ahead = precedes(
+            read(distances, right), read(labels, right), read(distances, left), read(labels, left)
+        )
+        from_right = np.int64((right < stop) & (ahead | (left == middle)))
+        taken = left + (right - left) * from_right
+        write(distances, at, read(distances, taken))
+        write(labels, at, read(labels, taken))
+        right += from_right
+        left += 1 - from_right
+
+
+@inline
+def replace_first(
+    distances: Floats, labels: Labels, start: int, count: int, distance: float, label: int
+) -> None:
+    """Replace the first of `count` results, kept as a binary heap. Sorted results are one."""
+    parent = start
+    while True:
+        child = 2 * parent - start + 1
+        if child + 1 < start + count and precedes(
+            distances[child + 1], labels[child + 1], distances[child], labels[child]
+        ):
+            child += 1
+        if child >= start + count or precedes(distance, label, distances[child], labels[child]):
+            break
+        distances[parent], labels[parent] = distances[child], labels[child]
+        parent = child
+    distances[parent], labels[parent] = distance, label
+
+
+def merge_parts(distances: Floats, rows: Labels, k: int) -> tuple[Floats, Labels]:
+    """Keep the first `k` of each line of results, where a line joins several sorted parts."""
+    order = np.lexsort((rows, distances))[:, :k]
+    return np.take_along_axis(distances, order, 1), np.take_along_axis(rows, order, 1)

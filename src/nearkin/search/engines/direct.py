@@ -1,0 +1,98 @@
+"""The direct scan: an estimate for every row, under any metric.
+
+Rows are stored in scattered order, so that sorted data cannot make each row nearer than the last.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.search.collecting.batch import Batch
+from nearkin.search.collecting.shortlist import close_list, open_list
+from nearkin.search.engines import costs
+from nearkin.search.engines.engine import Engine, Job, Work
+from nearkin.search.engines.panels import PANEL, estimate_panel, offer_panel
+from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.runtime.compiling import kernel
+from nearkin.search.runtime.memory import aligned_empty, is_raised
+from nearkin.search.runtime.threads import run_tasks, spans
+from nearkin.search.stored import BLOCK_VALUES, Source, scattered
+
+_CACHED_BYTES = 24 << 10  # every query passes over this many bytes of rows before the next lot
+
+
+class DirectScan(Engine):
+    algorithm = "brute"
+
+    def __init__(self, source: Source, metric: Metric, threads: int) -> None:
+        self.metric, self.stored = metric, source.store(scattered(len(source.table)), threads)
+        table = self.stored.table()
+        self.panels = _empty_panels(metric, table)
+
+        def fill(block: slice) -> None:
+            _pack(metric.embedding(table[block]), self.panels[block.start // PANEL :])
+
+        run_tasks(fill, _blocks(table), threads)
+
+    def search(self, job: Job) -> Work:
+        batch = self.batch(job, len(job.queries.lines))
+        first, last = job.share.of(len(self.panels))
+        _scan(batch, self.panels[first:last], first * PANEL, True, True)
+        return _work(batch, (last - first) * PANEL)
+
+    def cost(self, k: int) -> float:
+        return costs.direct_scan(self.metric, len(self.stored.rows), self.panels.shape[1], k)
+
+
+def scan_without_panels(engine: Engine, job: Job, start: int, stop: int) -> Work:
+    """Scan positions `start` to `stop` of any engine, making panels a block at a time."""
+    batch, table = engine.batch(job, len(job.queries.lines)), engine.stored.table()[start:stop]
+    blocks = _blocks(table)
+    panels = _empty_panels(engine.metric, table[blocks[0]])
+    for block in blocks:
+        if not job.stop[0]:
+            packed = _pack(engine.metric.embedding(table[block]), panels)
+            _scan(batch, packed, start + block.start, block is blocks[0], block is blocks[-1])
+    return _work(batch, len(table))
+
+
+def _work(batch: Batch, rows: int) -> Work:
+    return Work(rows * len(batch.queries.lines), int(batch.lists.states["measured"].sum()))
+
+
+def _blocks(table: NDArray[Any]) -> list[slice]:
+    return spans(len(table), PANEL * max(1, BLOCK_VALUES // (PANEL * table.shape[1])))
+
+
+def _empty_panels(metric: Metric, table: NDArray[Any]) -> NDArray[Any]:
+    axes = metric.embedding(table[:1]).shape[1]
+    return aligned_empty((-(-len(table) // PANEL), axes, PANEL), metric.embedding.dtype)
+
+
+def _pack(points: NDArray[Any], panels: NDArray[Any]) -> NDArray[Any]:
+    """Lay points out in the first of `panels`, and return the ones used."""
+    whole, rest = divmod(len(points), PANEL)
+    panels[:whole] = points[: whole * PANEL].reshape(whole, PANEL, points.shape[1]).swapaxes(1, 2)
+    if rest:
+        panels[whole, :, :rest], panels[whole, :, rest:] = points[-rest:].T, 0
+    return panels[: whole + bool(rest)]
+
+
+@kernel
+def _scan(batch: Batch, panels: NDArray[Any], first: int, opening: bool, closing: bool) -> None:
+    """Offer each query the panels, which start at position `first`."""
+    queries, size = len(batch.queries.lines), panels.shape[1] * PANEL
+    for query in range(queries * opening):
+        open_list(batch, query, query)
+    together = max(1, _CACHED_BYTES // (size * panels.itemsize))
+    for block in range(0, len(panels), together):
+        if is_raised(batch.stop):
+            return
+        for query in range(queries):
+            point = batch.queries.points[query]
+            for panel in range(block, min(block + together, len(panels))):
+                estimates = estimate_panel(batch.gauge.estimator, panels, panel * size, PANEL, point)
+                offer_panel(batch, query, estimates, first + panel * PANEL, len(batch.stored.rows))
+    for query in range(queries * closing):
+        close_list(batch, query)

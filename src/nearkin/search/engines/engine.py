@@ -1,0 +1,75 @@
+"""What every engine offers."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.search.collecting.batch import Batch, Found, Queries, list_capacity, make_shortlists
+from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.request import Request
+from nearkin.search.stored import Stored
+
+_LIST_ENTRIES = 1 << 19  # shortlist places per thread: 6 MB
+_MOST_OPEN = 240  # more queries than this gain nothing from sharing a pass over the rows
+
+
+class Share(NamedTuple):
+    """One of `parts` disjoint shares of the stored rows, for one thread to search."""
+
+    part: int = 0
+    parts: int = 1
+
+    def of(self, count: int) -> tuple[int, int]:
+        return count * self.part // self.parts, count * (self.part + 1) // self.parts
+
+
+class Job(NamedTuple):
+    """Queries for one thread, and where their answers go."""
+
+    queries: Queries
+    found: Found
+    share: Share
+    stop: NDArray[np.uint8]
+
+    @property
+    def wanted(self) -> int:
+        return self.found.rows.shape[1] + bool(len(self.queries.own_rows))
+
+
+class Work(NamedTuple):
+    """What a job took, summed over its queries."""
+
+    estimated: int  # rows and bounds
+    measured: int  # exact distances
+
+
+class Engine(ABC):
+    """Stored rows, laid out for one kind of search. Never changed once built."""
+
+    algorithm: ClassVar[str]
+    metric: Metric
+    stored: Stored
+
+    @abstractmethod
+    def search(self, job: Job) -> Work:
+        """Answer the job's queries on the calling thread."""
+
+    @abstractmethod
+    def cost(self, k: int) -> float:
+        """Guess the nanoseconds that one query takes on one core."""
+
+    def queries_per_job(self, k: int) -> int:
+        """Return how many queries one job should hold at most."""
+        fitting = _LIST_ENTRIES // list_capacity(k + 1, len(self.stored.rows))
+        return max(1, min(_MOST_OPEN, fitting))
+
+    def order(self, request: Request, threads: int) -> NDArray[np.int32] | None:
+        """Return the order in which these queries are best searched, if it matters."""
+        return None
+
+    def batch(self, job: Job, slots: int) -> Batch:
+        """Gather what a kernel needs to search with `slots` queries open at once."""
+        lists = make_shortlists(slots, job.wanted, len(self.stored.rows))
+        return Batch(self.metric.gauge, self.stored, job.queries, job.found, lists, job.stop)

@@ -1,0 +1,140 @@
+"""The kd-tree and the ball tree: one partition, one walk, and two kinds of bound."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.search.collecting.batch import Batch, Floats
+from nearkin.search.collecting.shortlist import close_list, open_list
+from nearkin.search.engines import costs
+from nearkin.search.engines.balls import make_balls
+from nearkin.search.engines.boxes import make_boxes
+from nearkin.search.engines.engine import Engine, Job, Share, Work
+from nearkin.search.engines.nodes import FAN, Nodes, make_nodes
+from nearkin.search.engines.panels import PANEL, estimate_panel, offer_panel
+from nearkin.search.engines.partition import DEEPEST, partition
+from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.request import Request
+from nearkin.search.runtime.compiling import inline, kernel, method
+from nearkin.search.runtime.lanes import Lanes, lane_numbers, lowest, minimum, reinterpret, where
+from nearkin.search.runtime.memory import is_raised, load, read, write
+from nearkin.search.stored import Source, Stored
+from nearkin.search.validation import storage_dtype
+
+_lower_bounds = method("lower_bounds")  # (bounds, estimator, node, point) -> one for each child
+
+_CACHED_BYTES = 1 << 19  # a tree this small stays in cache, in whatever order queries come
+_FEW_QUERIES = 2048
+_QUERY_GROUP = 32
+_FINITE = 1e308
+
+
+class Layout(NamedTuple):
+    points: NDArray[Any]
+    nodes: Nodes
+    bounds: Any
+
+
+class Tree(Engine):
+    make_bounds: ClassVar[Callable[..., Any]]
+
+    def __init__(self, source: Source, metric: Metric, threads: int) -> None:
+        embedding = metric.embedding
+        points, order, cuts = partition(source.table, embedding, embedding.dtype, PANEL, threads)
+        nodes = make_nodes(cuts)
+        bounds = type(self).make_bounds(points, nodes, metric.gauge.estimator, threads)
+        self.metric, self.layout = metric, Layout(points, nodes, bounds)
+        if embedding.moves_rows():
+            self.stored = source.store(order, threads)
+        else:
+            rows = source.row_numbers(order)
+            self.stored = Stored(points.ravel(), 1, points.shape[1], len(points), rows, source.twins)
+
+    def search(self, job: Job) -> Work:
+        path, pending = np.empty(DEEPEST, np.int64), np.empty((DEEPEST, FAN))
+        return Work(*_walk_all(self.batch(job, 1), self.layout, job.share, path, pending))
+
+    def cost(self, k: int) -> float:
+        axes = len(self.layout.points)
+        return costs.tree(self.metric, costs.usual_visits(len(self.stored.rows), axes, k), axes, k)
+
+    def queries_per_job(self, k: int) -> int:
+        return max(1, min(8192, (1 << 18) // self.stored.columns))
+
+    def order(self, request: Request, threads: int) -> NDArray[np.int32] | None:
+        """Put near queries together, so that each finds the last one's leaves in cache."""
+        if request.size < _FEW_QUERIES or self.layout.points.nbytes < _CACHED_BYTES:
+            return None
+        queries, dtype = request.values(), storage_dtype(request.table)
+        return partition(queries, lambda rows: rows, dtype, _QUERY_GROUP, threads).order
+
+
+class KdTree(Tree):
+    algorithm = "kd_tree"
+    make_bounds = make_boxes
+
+
+class BallTree(Tree):
+    algorithm = "ball_tree"
+    make_bounds = make_balls
+
+
+@inline
+def _tagged_bounds(batch: Batch, layout: Layout, node: int, point: Floats) -> Lanes:
+    """Return the children's bounds, each with its lane number in its last three bits.
+
+    The lowest then names its own child. The tag adds at most 7 ulps, far less than every cut-off
+    is stretched by, so a bound that reaches the cut-off is still strictly worse than any answer.
+    """
+    bounds = minimum(_lower_bounds(layout.bounds, batch.gauge.estimator, node, point), _FINITE)
+    tagged = (reinterpret(bounds, np.int64) & -FAN) | lane_numbers(np.int64, FAN)
+    return reinterpret(tagged, np.float64)
+
+
+@inline
+def _walk(
+    batch: Batch, layout: Layout, share: Share, point: Floats, path: NDArray[np.int64], pending: Floats
+) -> int:
+    """Visit children nearest first until the cut-off excludes the rest; count the estimates."""
+    nodes, points, state = layout.nodes, layout.points, batch.lists.states[0]
+    node, depth, estimated = 0, 0, FAN
+    bounds = _tagged_bounds(batch, layout, node, point)
+    while True:
+        nearest = lowest(bounds)
+        if nearest >= state.cutoff:
+            if depth == 0:
+                return estimated
+            depth -= 1
+            node, bounds = read(path, depth), load(pending, depth * FAN, FAN)
+            continue
+        lane = reinterpret(nearest, np.int64) & (FAN - 1)
+        bounds = where(bounds == nearest, np.inf, bounds)
+        child = np.int64(read(nodes.children, node * FAN + lane))
+        if child:
+            write(path, depth, node)
+            write(pending, depth * FAN, bounds)
+            node, depth, estimated = child, depth + 1, estimated + FAN
+            bounds = _tagged_bounds(batch, layout, node, point)
+        elif share.parts == 1 or (node + lane) % share.parts == share.part:
+            edge = node * (FAN + 1) + lane
+            start, stop = np.int64(read(nodes.edges, edge)), np.int64(read(nodes.edges, edge + 1))
+            estimates = estimate_panel(batch.gauge.estimator, points, start, points.shape[1], point)
+            offer_panel(batch, 0, estimates, start, stop)
+            estimated += PANEL
+
+
+@kernel
+def _walk_all(
+    batch: Batch, layout: Layout, share: Share, path: NDArray[np.int64], pending: Floats
+) -> tuple[int, int]:
+    estimated = measured = 0
+    for query in range(len(batch.queries.lines)):
+        if is_raised(batch.stop):
+            break
+        open_list(batch, 0, query)
+        estimated += _walk(batch, layout, share, batch.queries.points[query], path, pending)
+        close_list(batch, 0)
+        measured += batch.lists.states[0].measured
+    return estimated, measured

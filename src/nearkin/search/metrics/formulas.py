@@ -1,0 +1,229 @@
+"""The distances that users see.
+
+Each is computed in float64 from the stored values, one column after another from the first, with
+every operation rounded on its own. Speed comes from measuring eight rows at once, one to a lane,
+which leaves each row's arithmetic as it would be alone. `docs/search.md` states the formulas.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.search.runtime.compiling import inline, method
+from nearkin.search.runtime.lanes import (
+    Lanes,
+    absolute,
+    bits,
+    c_math,
+    convert,
+    maximum,
+    minimum,
+    splat,
+    square_root,
+    where,
+)
+from nearkin.search.runtime.memory import gather, read
+
+Floats = NDArray[np.float64]
+
+GROUP = 8
+measure = method("measure")  # (formula, group, query) -> the group's distances
+span_of = method("span_of")  # (formula, distance) -> the span between points that far apart
+
+_UNDERFLOWING = 1e-180  # a sum below this may have lost terms, and is summed again, rescaled
+_BOOST = 2.0**600
+_CANCELLING = 2.0**-10  # below this, 1 - cos has lost too many digits
+
+
+class Group(NamedTuple):
+    """Eight stored rows: column `c` of each lies at `values[starts + c * column_step]`."""
+
+    values: NDArray[Any]
+    starts: Lanes
+    column_step: int
+
+
+@inline
+def _column(group: Group, column: int) -> Lanes:
+    return convert(gather(group.values, group.starts, column * group.column_step), np.float64)
+
+
+@inline
+def _differences(group: Group, query: Floats, column: int) -> Lanes:
+    return _column(group, column) - read(query, column)
+
+
+def _itself(_formula: Any, distance: float) -> float:
+    return distance
+
+
+@inline
+def _sum_of_squares(group: Group, query: Floats, weights: Floats, boost: float) -> Lanes:
+    total = splat(0.0, GROUP)
+    for column in range(len(query)):
+        differences = _differences(group, query, column) * boost
+        total += differences * read(weights, column) * differences
+    return total
+
+
+class Euclidean(NamedTuple):
+    weights: Floats
+
+    def measure(self, group: Group, query: Floats) -> Lanes:
+        total = _sum_of_squares(group, query, self.weights, 1.0)
+        distances, tiny = square_root(total), total < _UNDERFLOWING
+        if bits(tiny):
+            boosted = square_root(_sum_of_squares(group, query, self.weights, _BOOST))
+            return where(tiny, boosted * (1.0 / _BOOST), distances)
+        return distances
+
+    span_of = _itself
+
+
+class SquaredEuclidean(NamedTuple):
+    weights: Floats
+
+    def measure(self, group: Group, query: Floats) -> Lanes:
+        return _sum_of_squares(group, query, self.weights, 1.0)
+
+    def span_of(self, distance: float) -> float:
+        return math.sqrt(distance)
+
+
+class Manhattan(NamedTuple):
+    weights: Floats
+
+    def measure(self, group: Group, query: Floats) -> Lanes:
+        total = splat(0.0, GROUP)
+        for column in range(len(query)):
+            total += absolute(_differences(group, query, column)) * read(self.weights, column)
+        return total
+
+    span_of = _itself
+
+
+@inline
+def _sizes(group: Group, query: Floats, weights: Floats, column: int) -> Lanes:
+    """Return one column's absolute differences, or zeros if its weight is zero."""
+    return absolute(_differences(group, query, column)) * float(read(weights, column) > 0)
+
+
+@inline
+def _largest(group: Group, query: Floats, weights: Floats) -> Lanes:
+    largest = splat(0.0, GROUP)
+    for column in range(len(query)):
+        largest = maximum(largest, _sizes(group, query, weights, column))
+    return largest
+
+
+class Chebyshev(NamedTuple):
+    weights: Floats
+
+    def measure(self, group: Group, query: Floats) -> Lanes:
+        return _largest(group, query, self.weights)
+
+    span_of = _itself
+
+
+@inline
+def _sum_of_powers(group: Group, query: Floats, weights: Floats, p: float, unit: Lanes) -> Lanes:
+    total = splat(0.0, GROUP)
+    for column in range(len(query)):
+        sizes = _sizes(group, query, weights, column) / unit
+        total += c_math("pow", sizes, (p,)) * read(weights, column)
+    return total
+
+
+class Minkowski(NamedTuple):
+    weights: Floats
+    p: float
+
+    def measure(self, group: Group, query: Floats) -> Lanes:
+        unit = splat(1.0, GROUP)
+        total = _sum_of_powers(group, query, self.weights, self.p, unit)
+        out_of_range = (total < _UNDERFLOWING) | (total == np.inf)
+        if bits(out_of_range):
+            largest = _largest(group, query, self.weights)
+            unit = where(out_of_range & (largest > 0.0), largest, unit)
+            total = _sum_of_powers(group, query, self.weights, self.p, unit)
+        return c_math("pow", total, (1.0 / self.p,)) * unit
+
+    def span_of(self, distance: float) -> float:
+        return math.pow(distance, min(self.p, 1.0))
+
+
+class Hamming(NamedTuple):
+    columns: int
+
+    def measure(self, group: Group, query: Floats) -> Lanes:
+        total = splat(0.0, GROUP)
+        for column in range(len(query)):
+            total += where(_differences(group, query, column) != 0.0, 1.0, 0.0)
+        return total / float(self.columns)
+
+    def span_of(self, distance: float) -> float:
+        return distance * self.columns
+
+
+class Mahalanobis(NamedTuple):
+    whitening: Floats  # rank x columns; its transpose times itself is the inverse covariance
+
+    def measure(self, group: Group, query: Floats) -> Lanes:
+        total = splat(0.0, GROUP)
+        for direction in range(len(self.whitening)):
+            along = splat(0.0, GROUP)
+            for column in range(len(query)):
+                factor = read(self.whitening, direction * len(query) + column)
+                along += _differences(group, query, column) * factor
+            total += along * along
+        return square_root(total)
+
+    span_of = _itself
+
+
+class Cosine(NamedTuple):
+    """One minus the cosine. A row of zeros is at 0 from its like, and at 1 from all others."""
+
+    columns: int
+
+    def measure(self, group: Group, query: Floats) -> Lanes:
+        products = squares = splat(0.0, GROUP)
+        query_length = 0.0
+        for column in range(self.columns):
+            values, value = _column(group, column), read(query, column)
+            products += values * value
+            squares += values * values
+            query_length += value * value
+        lengths, query_length = square_root(squares), math.sqrt(query_length)
+        if query_length == 0.0:
+            return where(lengths == 0.0, 0.0, 1.0)
+        distances = where(lengths == 0.0, 1.0, 1.0 - products / (lengths * query_length))
+        close = distances < _CANCELLING
+        if bits(close):
+            chords = splat(0.0, GROUP)
+            for column in range(self.columns):
+                gaps = _column(group, column) / lengths - read(query, column) / query_length
+                chords += gaps * gaps
+            distances = where(close, chords * 0.5, distances)
+        return minimum(distances, 2.0)
+
+    def span_of(self, distance: float) -> float:
+        return math.sqrt(2.0 * distance)
+
+
+class Haversine(NamedTuple):
+    """The angle between two (latitude, longitude) pairs, in radians."""
+
+    columns: int = 2
+
+    def measure(self, group: Group, query: Floats) -> Lanes:
+        north = c_math("sin", _differences(group, query, 0) * 0.5, ())
+        east = c_math("sin", _differences(group, query, 1) * 0.5, ())
+        narrowing = c_math("cos", _column(group, 0), ()) * math.cos(read(query, 0))
+        haversine = minimum(maximum(north * north + narrowing * east * east, 0.0), 1.0)
+        return c_math("asin", square_root(haversine), ()) * 2.0
+
+    def span_of(self, distance: float) -> float:
+        return 2.0 * math.sin(0.5 * min(distance, math.pi))

@@ -1,0 +1,75 @@
+"""Share a request's queries, or its rows, among threads, in pieces of bounded size."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.search.collecting.batch import Found, Longs, Queries
+from nearkin.search.collecting.ordering import merge_parts
+from nearkin.search.engines import costs
+from nearkin.search.engines.engine import Engine, Job, Share, Work
+from nearkin.search.request import Request
+from nearkin.search.runtime.threads import run_tasks, spans
+
+_ROUND_VALUES = 1 << 21  # queries are fetched and put in order this many values at a time
+_ROUND_QUERIES = 1 << 19
+_WORTH_A_THREAD = 60e3  # nanoseconds; waking one costs about half of this
+_BRIEF = 2e8  # a job that cannot take longer may hold up Ctrl-C
+_QUERIES_PER_THREAD = 6  # with fewer, threads share out the rows instead
+_LEAST_SHARE = 1024
+
+
+def find_nearest(engine: Engine, request: Request, k: int, threads: int) -> Found:
+    """Return the `k` nearest rows to each query, or fewer if its radius holds fewer."""
+    found = Found.empty(request.size, k)
+    size = min(_ROUND_QUERIES, max(_ROUND_VALUES // engine.stored.columns, 1024 * threads))
+    for lines in spans(request.size, size):
+        answers = Found(found.distances[lines], found.rows[lines], found.counts[lines])
+        _run_round(engine, request.take(lines), answers, threads)
+    return found
+
+
+def run_job(
+    engine: Engine, request: Request, lines: Longs, found: Found, share: Share, stop: NDArray[np.uint8]
+) -> Work:
+    """Search on the calling thread, and write the answers to `lines` of `found`."""
+    values = np.array(request.values(), np.float64, order="C")
+    points, slack = engine.metric.embed_queries(values)
+    radii, own_rows = np.array(request.radii), request.own_rows.astype(np.int64)
+    queries = Queries(values, points, slack, radii, own_rows, lines)
+    return engine.search(Job(queries, found, share, stop))
+
+
+def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> None:
+    count, k, rows = request.size, found.rows.shape[1], len(engine.stored.rows)
+    threads = max(1, min(threads, int(count * engine.cost(k) / _WORTH_A_THREAD)))
+    stop = np.zeros(1, np.uint8)
+    brief = count * costs.worst_case(engine.metric, rows, engine.stored.columns) < _BRIEF
+    parts = 1
+    if count < _QUERIES_PER_THREAD * threads and engine.cost(k) > _WORTH_A_THREAD / 4:
+        parts = max(1, min(threads, rows // max(_LEAST_SHARE, 16 * k)))
+    order = engine.order(request, threads)
+    # Equal jobs, a whole number to each thread.
+    lanes = threads if parts == 1 else 1
+    jobs = -(-count // (engine.queries_per_job(k) * lanes)) * lanes
+    answers = [found] if parts == 1 else [Found.empty(count, k) for _ in range(parts)]
+
+    def search(task: tuple[slice, int]) -> None:
+        block, part = task
+        chosen = block if order is None else order[block]
+        lines = np.arange(block.start, block.stop) if order is None else order[block].astype(np.int64)
+        run_job(engine, request.take(chosen), lines, answers[part], Share(part, parts), stop)
+
+    tasks = [(block, part) for block in spans(count, -(-count // jobs)) for part in range(parts)]
+    run_tasks(search, tasks, threads, None if brief else stop)
+    if parts > 1:
+        _merge(answers, found)
+
+
+def _merge(parts: list[Found], found: Found) -> None:
+    k = found.rows.shape[1]
+    for part in parts:
+        unused = np.arange(k) >= part.counts[:, None]
+        part.distances[unused], part.rows[unused] = np.inf, np.iinfo(np.int64).max
+    distances, rows, counts = zip(*parts, strict=True)
+    found.distances[:], found.rows[:] = merge_parts(np.hstack(distances), np.hstack(rows), k)
+    found.counts[:] = np.minimum(sum(counts), k)

@@ -1,0 +1,1 @@
+"""What kernels run on: the compiler's settings, SIMD values and the thread pool."""

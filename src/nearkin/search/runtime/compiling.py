@@ -1,0 +1,84 @@
+"""The decorators that turn Python functions into kernels.
+
+Kernels never allocate. They read and write their arguments, so they are compiled without
+reference counting, and they release the interpreter lock so that `threads` can run them side by
+side. None uses `fastmath`: the order of arithmetic is the one written.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import overload, register_jitable
+
+Compiled = Callable[..., Any]
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+_features = numba.config.CPU_FEATURES
+_features = get_host_cpu_features() if _features is None else _features
+CPU_FEATURES = frozenset(name[1:] for name in _features.split(",") if name.startswith("+"))
+
+
+def _fingerprint() -> str:
+    """Hash every search source, since Numba only watches the file that a kernel is defined in."""
+    digest = hashlib.sha256(f"{numba.config.CPU_NAME} {_features}".encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+_FINGERPRINT = _fingerprint()
+
+
+class _CheckedCache(FunctionCache):
+    """Numba's disk cache, made safe for worker processes that all start cold.
+
+    Two processes that compile one kernel for different types can pick the same data file, so
+    the index may point at the other's code. Such an entry counts as a miss.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        loaded = super().load_overload(sig, target_context)
+        return loaded if loaded is not None and loaded.signature.args == tuple(sig) else None
+
+
+def kernel(function: Compiled) -> Compiled:
+    """Compile an entry point on first use, and keep it on disk if a folder is writable."""
+    function.__qualname__ += f"_{_FINGERPRINT}"
+    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # raised when no cache folder is writable
+        dispatcher._cache = _CheckedCache(function)
+    return dispatcher
+
+
+def inline(function: Compiled) -> Compiled:
+    """Make a helper that is merged into each kernel that calls it."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def subroutine(function: Compiled) -> Compiled:
+    """Make a helper that is too large, or too rarely reached, to be worth merging."""
+    return register_jitable(**_OPTIONS)(function)
+
+
+def method(name: str) -> Compiled:
+    """Return a function that lets kernels call a named tuple's method: `f(value, ...)`.
+
+    The choice is made at compile time from the tuple's class. Unlike a function passed as an
+    argument, it costs nothing at run time and works with the disk cache.
+    """
+
+    def call(value: Any, *arguments: Any) -> Any:
+        return getattr(value, name)(*arguments)
+
+    @overload(call, jit_options={"forceinline": True, **_OPTIONS}, strict=False)
+    def _resolve(*argument_types: Any) -> Compiled:
+        return getattr(argument_types[0].instance_class, name)
+
+    return call

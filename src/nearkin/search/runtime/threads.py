@@ -1,0 +1,143 @@
+"""How many threads a job may use, and the pool that runs its tasks.
+
+Numba's own `parallel=True` kills a forked child or aborts when two threads enter it, so kernels
+release the interpreter lock and run on these plain threads instead.
+"""
+
+import functools
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_LIMITS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")  # joblib sets both in its worker processes
+_idle: list["_Worker"] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # a child inherits no threads
+
+
+def check_n_jobs(n_jobs: object) -> None:
+    """Refuse an `n_jobs` that means nothing."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(
+            f"n_jobs must be None or -1 (all cores), a number of threads, or -2 for all cores "
+            f"but one; got {n_jobs!r}."
+        )
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Resolve `n_jobs`: a positive number stands, and the rest count back from what is allowed."""
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    allowed = _cores()
+    for name in _LIMITS:
+        limit = os.environ.get(name, "").partition(",")[0].strip()
+        if limit.isdecimal() and int(limit) > 0:
+            allowed = min(allowed, int(limit))
+    return max(1, allowed + 1 + int(n_jobs or -1))
+
+
+@functools.cache
+def _cores() -> int:
+    import joblib  # slow to import; it knows about affinity masks and container quotas
+
+    return int(joblib.cpu_count())
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Cut `range(count)` into slices of at most `size`."""
+    size = max(1, size)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def run_tasks(
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    threads: int,
+    stop: NDArray[np.uint8] | None = None,
+) -> list[Result]:
+    """Return `work(task)` for each task, using up to `threads` threads.
+
+    Without `stop`, each task must be brief, and the calling thread takes its share. With `stop`,
+    tasks may be long: the caller only waits, so that Ctrl-C reaches it at once, and it then
+    raises that flag, which the kernels poll.
+    """
+    helpers = min(threads, len(tasks)) - (stop is None)
+    if helpers <= 0:
+        return [work(task) for task in tasks]
+
+    pending = deque(enumerate(tasks))
+    results: list[Any] = [None] * len(tasks)
+    reports: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def drain() -> None:
+        while True:
+            try:
+                number, task = pending.popleft()
+            except IndexError:
+                return
+            results[number] = work(task)
+
+    try:
+        for _ in range(helpers):
+            _Worker.hire().inbox.put((drain, reports))
+        if stop is None:
+            drain()
+        for _ in range(helpers):
+            _await(reports)
+    except BaseException:
+        pending.clear()
+        if stop is not None:
+            stop[0] = 1
+        raise
+    return results
+
+
+def _await(reports: "queue.SimpleQueue[BaseException | None]") -> None:
+    while True:
+        try:
+            # Windows, and a signal delivered to another thread, do not end an untimed wait.
+            error = reports.get(timeout=0.1)
+        except queue.Empty:
+            continue
+        if error is not None:
+            raise error
+        return
+
+
+class _Worker(threading.Thread):
+    """A thread that runs one job at a time, and is listed as idle between jobs."""
+
+    def __init__(self) -> None:
+        super().__init__(name="nearkin", daemon=True)
+        self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.start()
+
+    @classmethod
+    def hire(cls) -> "_Worker":
+        try:
+            return _idle.pop()
+        except IndexError:
+            return cls()
+
+    def run(self) -> None:
+        while True:
+            self._serve(*self.inbox.get())
+
+    def _serve(self, job: Callable[[], None], reports: "queue.SimpleQueue[Any]") -> None:
+        error = None
+        try:
+            job()
+        except BaseException as raised:
+            error = raised
+        _idle.append(self)
+        reports.put(error)

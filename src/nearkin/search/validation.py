@@ -1,0 +1,193 @@
+"""The one entrance for rows and queries: convert once, and refuse what cannot be searched."""
+
+import math
+import operator
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.search.runtime.threads import run_tasks, spans
+
+Rows = NDArray[Any]
+
+LARGEST_VALUE = 1e100  # weighted squares of differences stay far inside float64
+MOST_ROWS = 2**31 - 2**10  # positions are 32-bit, with room for padding
+_EXACT_INTEGERS = 2**53
+_BLOCK_VALUES = 1 << 18  # fits in a core's cache, so that two passes cost one trip to memory
+
+
+def as_rows(given: Any, name: str, threads: int) -> Rows:
+    """Return `given` as a 2-D array of finite real numbers, without copying where possible.
+
+    Its dtype and layout are left alone, so that a large input is converted a block at a time.
+    """
+    array = _as_numbers(given, name)
+    if array.dtype.kind == "f" or array.dtype.itemsize == 8:
+        find = _unusable_floats if array.dtype.kind == "f" else _inexact_integers
+        if cell := _first_cell(array, find, threads):
+            raise ValueError(_describe(array[cell], cell, name))
+    return array
+
+
+def storage_dtype(rows: Rows) -> np.dtype[Any]:
+    """Return the narrowest of float32 and float64 that holds `rows` without loss."""
+    return np.dtype(np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
+
+
+def _as_numbers(given: Any, name: str) -> Rows:
+    if hasattr(given, "tocsr"):
+        raise ValueError(f"{name} is a sparse matrix, but only dense rows can be searched.")
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise ValueError(f"{name} must have the same number of values in every row.") from error
+    if array.ndim != 2:
+        hint = " For one row, pass [row]; for one column, reshape(-1, 1)." * (array.ndim == 1)
+        raise ValueError(f"{name} must be 2-D, rows x columns, but has shape {array.shape}.{hint}")
+    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        row, column = np.argwhere(np.ma.getmaskarray(given))[0]
+        raise ValueError(f"{name} has a masked cell at row {row}, column {column}. {_FILL_IT}")
+    if array.dtype.kind == "O":
+        return _from_objects(array, name)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, but its type is {array.dtype}.")
+    if array.dtype.kind == "f" and not isinstance(given, np.ndarray):
+        _check_mixed_integers(given, array, name)
+    return array
+
+
+def _check_mixed_integers(given: Any, array: Rows, name: str) -> None:
+    """Catch the integers that NumPy rounded when it merged a list or a frame into floats."""
+    if array.dtype == np.float64 and _first_cell(array, _beyond_exact, 1):
+        cells = given.astype(object) if hasattr(given, "astype") else given
+        _from_objects(np.asarray(cells, dtype=object), name)
+
+
+def _from_objects(cells: Rows, name: str) -> Rows:
+    array = np.empty(cells.shape)
+    for (row, column), value in np.ndenumerate(cells):
+        try:
+            number = math.nan if isinstance(value, str | bytes) else float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if math.isnan(number) or (isinstance(value, Integral) and int(number) != int(value)):
+            raise ValueError(_describe(value, (row, column), name))
+        array[row, column] = number
+    return array
+
+
+def _first_cell(
+    array: Rows, find: Callable[[Rows], Rows | None], threads: int
+) -> tuple[int, int] | None:
+    """Return the first (row, column) that `find`, given a block of rows, marks."""
+
+    def search(block: slice) -> tuple[int, int] | None:
+        marked = find(array[block])
+        if marked is None or not marked.any():
+            return None
+        row, column = np.argwhere(marked)[0]
+        return block.start + int(row), int(column)
+
+    blocks = spans(len(array), _BLOCK_VALUES // array.shape[1]) if array.size else []
+    return next(filter(None, run_tasks(search, blocks, threads)), None)
+
+
+def _within(block: Rows, limit: float) -> bool:
+    return -limit < float(block.min()) and float(block.max()) < limit  # False if there is a NaN
+
+
+def _unusable_floats(block: Rows) -> Rows | None:
+    if _within(block, LARGEST_VALUE):
+        return None
+    return ~(np.abs(block) <= np.float64(LARGEST_VALUE))
+
+
+def _beyond_exact(block: Rows) -> Rows | None:
+    return None if _within(block, _EXACT_INTEGERS) else np.abs(block) >= _EXACT_INTEGERS
+
+
+def _inexact_integers(block: Rows) -> Rows | None:
+    if _within(block, _EXACT_INTEGERS):
+        return None
+    rounded = block.astype(np.float64)
+    overflows = rounded >= float(np.iinfo(block.dtype).max)
+    return overflows | (np.where(overflows, 0, rounded).astype(block.dtype) != block)
+
+
+_FILL_IT = "Fill it in or drop the row; nearkin.Classifier and Regressor accept missing values."
+
+
+def _describe(value: Any, cell: tuple[int, int], name: str) -> str:
+    place = f"at row {cell[0]}, column {cell[1]}"
+    if isinstance(value, Integral):
+        return (
+            f"{name} has the integer {value} {place}, which float64 would merge with nearby "
+            "integers. Subtract an offset or use coarser units."
+        )
+    if not isinstance(value, Real):
+        return f"{name} has {value!r} {place}, which is not a number."
+    if math.isnan(value):
+        return f"{name} has NaN {place}. {_FILL_IT}"
+    if math.isinf(value):
+        return f"{name} has infinity {place}. Replace it or drop the row."
+    return (
+        f"{name} has {value} {place}, beyond the limit of {LARGEST_VALUE:g}. Rescale the column, "
+        "or drop the row if that value stands for a missing one."
+    )
+
+
+def check_radians(rows: Rows, name: str) -> None:
+    """Refuse anything but (latitude, longitude) in radians."""
+    if rows.shape[1] != 2:
+        raise ValueError(
+            f"The haversine metric needs 2 columns, latitude then longitude in radians, but "
+            f"{name} has {rows.shape[1]}."
+        )
+    limits = np.array([np.pi / 2, 2 * np.pi]) * (1 + 1e-6)  # float32 rounds pi upwards
+    if cell := _first_cell(rows, lambda block: (block > limits) | (block < -limits), 1):
+        what = ("latitude, beyond ±π/2", "longitude, beyond ±2π")[cell[1]]
+        raise ValueError(
+            f"The haversine metric needs radians, but {name} has {rows[cell]:g} at row {cell[0]}, "
+            f"column {cell[1]} ({what}). Convert degrees with numpy.radians, and put latitude "
+            "first."
+        )
+
+
+def check_directions(rows: Rows, name: str) -> None:
+    """Refuse a row so short that its length, and so its cosine, would underflow."""
+
+    def too_short(block: Rows) -> Rows:
+        short = np.einsum("ij,ij->i", block, block) < LARGEST_VALUE**-2
+        return (block != 0) & short[:, None] if short.any() else short
+
+    if rows.dtype.kind == "f" and rows.itemsize > 4 and (cell := _first_cell(rows, too_short, 1)):
+        raise ValueError(
+            f"Row {cell[0]} of {name} is shorter than {1 / LARGEST_VALUE:g}, too short for the "
+            "cosine metric. Scale the row up."
+        )
+
+
+def as_count(k: Any, available: int, *, own_row_left_out: bool) -> int:
+    """Check the number of neighbours asked for."""
+    if isinstance(k, bool) or not isinstance(k, Integral):
+        raise ValueError(f"k must be a whole number of neighbours; got {k!r}.")
+    count = operator.index(k)
+    if count < 1:
+        raise ValueError(f"k must be at least 1; got {count}.")
+    if count > available - own_row_left_out:
+        own = ", and each leaves itself out" if own_row_left_out else ""
+        raise ValueError(f"k={count} is more than there are: the index holds {available} rows{own}.")
+    return count
+
+
+def as_radii(r: Any, queries: int) -> NDArray[np.float64]:
+    """Return a radius for each query, from one number or one per query."""
+    radii = np.asarray(r)
+    if radii.dtype.kind not in "iuf" or radii.shape not in ((), (queries,)):
+        raise ValueError(f"r must be a number, or one for each of the {queries} queries; got {r!r}.")
+    if not (radii >= 0).all():
+        raise ValueError(f"r must be 0 or more; got {radii[~(radii >= 0)].flat[0]}.")
+    return np.broadcast_to(radii.astype(np.float64, copy=False), (queries,))
