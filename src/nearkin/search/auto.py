@@ -9,7 +9,7 @@ def build_engine(algorithm, source, metric, threads):
     if algorithm=="auto": algorithm="kd_tree" if source.table.shape[1]<12 else "brute"
     if algorithm=="kd_tree": return KdTree(source,metric,threads)
     if algorithm=="ball_tree": return BallTree(source,metric,threads)
-    c=os.environ.get("CODE","int8")
-    if isinstance(metric.gauge.estimator,Squares) and c!="none":
-        return ScreenedScan(source.store(scattered(len(source.table)),threads),metric,getattr(np,c),threads)
-    return DirectScan(source,metric,threads)
+    from nearkin.search.engines.scores import codings_for
+    c=codings_for(metric.gauge.estimator,1)[int(os.environ.get("CODE",0)):]
+    st=source.store(scattered(len(source.table)),threads)
+    return ScreenedScan(st,metric,c[0],threads) if c else DirectScan(st,metric,threads)

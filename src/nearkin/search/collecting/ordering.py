@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.runtime.compiling import inline
-from nearkin.search.runtime.lanes import bits, count_bits, splat
+from nearkin.search.runtime.lanes import bits, choose, count_bits, reinterpret, splat
 from nearkin.search.runtime.memory import load, read, write
 
 Floats = NDArray[np.float64]
@@ -30,7 +30,7 @@ def sort_results(distances: Floats, labels: Labels, count: int) -> int:
     """Sort the first `count` results, and return where they now start.
 
     This is a merge sort between the two halves of each array, which need `RUN` spare places.
-    Short runs are made by counting how many results precede each. No branch depends on the data.
+    Short runs are made by counting how many results precede each.
     """
     source, target = len(distances) // 2, 0
     write(distances, count, splat(np.inf, RUN))
@@ -52,18 +52,38 @@ def sort_results(distances: Floats, labels: Labels, count: int) -> int:
 
 
 @inline
-def _merge(distances: Floats, labels: Labels, left: int, middle: int, stop: int, out: int) -> None:
-    right = middle
-    for at in range(out, out + stop - left):
-        ahead = precedes(
-            read(distances, right), read(labels, right), read(distances, left), read(labels, left)
-        )
-        from_right = np.int64((right < stop) & (ahead | (left == middle)))
-        taken = left + (right - left) * from_right
-        write(distances, at, read(distances, taken))
-        write(labels, at, read(labels, taken))
-        right += from_right
-        left += 1 - from_right
+def _is_ahead(distances: Floats, labels: Labels, one: int, other: int) -> bool:
+    """Apply the tie rule in one comparison. Distances order as their bits do, being positive."""
+    first = reinterpret(read(distances, one), np.int64)
+    second = reinterpret(read(distances, other), np.int64)
+    return first - (read(labels, one) < read(labels, other)) < second
+
+
+@inline
+def _move(distances: Floats, labels: Labels, source: int, target: int) -> None:
+    write(distances, target, read(distances, source))
+    write(labels, target, read(labels, source))
+
+
+@inline
+def _merge(distances: Floats, labels: Labels, left: int, right: int, stop: int, out: int) -> None:
+    """Merge two runs, the second no longer than the first.
+
+    Working from both ends gives the processor two independent chains, and neither run can give
+    out in that many steps.
+    """
+    left_end, right_end, out_end = right - 1, stop - 1, out + stop - left - 1
+    for _ in range(stop - right):
+        ahead = _is_ahead(distances, labels, right, left)
+        _move(distances, labels, choose(ahead, right, left), out)
+        left, right, out = left + 1 - ahead, right + ahead, out + 1
+        ahead = _is_ahead(distances, labels, right_end, left_end)
+        _move(distances, labels, choose(ahead, left_end, right_end), out_end)
+        left_end, right_end, out_end = left_end - ahead, right_end - 1 + ahead, out_end - 1
+    for at in range(out, out_end + 1):
+        ahead = (right <= right_end) & ((left > left_end) | _is_ahead(distances, labels, right, left))
+        _move(distances, labels, choose(ahead, right, left), at)
+        left, right = left + 1 - ahead, right + ahead
 
 
 @inline

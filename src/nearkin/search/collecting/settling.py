@@ -10,8 +10,18 @@ from nearkin.search.collecting.ordering import replace_first, sort_results
 from nearkin.search.metrics.formulas import GROUP, Group, measure
 from nearkin.search.runtime.compiling import inline, subroutine
 from nearkin.search.runtime.lanes import convert, lane_numbers, where
-from nearkin.search.runtime.memory import gather, load, read, write
+from nearkin.search.runtime.memory import gather, load, prefetch, read, write
 from nearkin.search.stored import Stored
+
+_LINE = 16  # values in a cache line, at most
+_FETCHED = 256  # beyond this many values, the processor sees the pattern by itself
+
+
+@inline
+def _fetch_rows(stored: Stored, positions: NDArray[np.int32]) -> None:
+    for position in positions:
+        for column in range(0, min(stored.columns, _FETCHED), _LINE):
+            prefetch(stored.values, position * stored.row_step + column)
 
 
 @subroutine
@@ -28,6 +38,8 @@ def settle(
     A label keeps the position in its lower 32 bits.
     """
     for first in range(0, len(positions), GROUP):
+        if stored.column_step == 1:
+            _fetch_rows(stored, positions[first + GROUP : first + 2 * GROUP])
         real = lane_numbers(np.int64, GROUP) < len(positions) - first
         chosen = convert(load(positions, first, GROUP), np.int64)
         chosen = where(real, chosen, read(positions, first))

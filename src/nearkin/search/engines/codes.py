@@ -1,7 +1,7 @@
 """Round points to a grid of small integers, and record how far each one moved.
 
 Points outside the grid's box are first clipped to it. Clipping never moves two points apart, so
-for points `x`, `q` and their codes `X`, `Q`, in steps of the grid::
+for points `x`, `q` and their codes `X`, `Q`, with spans in steps of the grid::
 
     |X - Q| - rounding(x) - rounding(q)  <=  |x - q|  <=  |X - Q| + moved(x) + moved(q)
 
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Floats
+from nearkin.search.metrics.estimates import accumulate, to_span
 from nearkin.search.runtime.compiling import kernel
 from nearkin.search.runtime.lanes import convert, lane_numbers, lane_sum, maximum, minimum, splat
 from nearkin.search.runtime.memory import load, load_where, write
@@ -41,7 +42,7 @@ class Coded(NamedTuple):
     moved: Floats
 
 
-def fit_grid(sample: NDArray[Any], code_type: type[np.signedinteger[Any]]) -> Grid:
+def fit_grid(sample: NDArray[Any], code_type: np.dtype[Any]) -> Grid:
     """Lay a grid over a sample of the points, leaving out any that lie far from the rest."""
     axes = sample.shape[1]
     # A product and half a square, summed over the axes, must fit in 32 bits.
@@ -50,7 +51,7 @@ def fit_grid(sample: NDArray[Any], code_type: type[np.signedinteger[Any]]) -> Gr
     reach = np.abs(sample - middle).max(axis=1)
     sample = sample[reach <= 4 * np.sort(reach)[len(reach) * 19 // 20]]
     low, high = sample.min(axis=0).astype(np.float64), sample.max(axis=0).astype(np.float64)
-    headroom = 1 if code_type is np.int8 else 2  # 16 bits can afford to cover more than was seen
+    headroom = 1 if code_type.itemsize == 1 else 2  # 16 bits can afford to cover more than was seen
     step = max(headroom * float((high - low).max()) / (2 * highest + 1), _SMALLEST_STEP)
     if step <= 1 and (sample == np.rint(sample)).all():
         step = 1.0 / int(1 / max(step, 1e-3))  # whole numbers then fall on the grid
@@ -59,17 +60,17 @@ def fit_grid(sample: NDArray[Any], code_type: type[np.signedinteger[Any]]) -> Gr
     return Grid(centre, step, float(highest))
 
 
-def encode(points: NDArray[Any], grid: Grid, code_type: type[np.signedinteger[Any]]) -> Coded:
+def encode(points: NDArray[Any], grid: Grid, code_type: np.dtype[Any], estimator: Any) -> Coded:
     """Round C-ordered float points to the grid."""
     coded = Coded(np.empty((len(points), len(grid.centre)), code_type), *np.empty((4, len(points))))
     points = points.view()
     points.flags.writeable = False  # one compiled kernel, whichever the caller's array is
-    _encode(points, grid, coded)
+    _encode(points, grid, estimator, coded)
     return coded
 
 
 @kernel
-def _encode(points: NDArray[Any], grid: Grid, coded: Coded) -> None:
+def _encode(points: NDArray[Any], grid: Grid, estimator: Any, coded: Coded) -> None:
     axes, padded, scale = points.shape[1], len(grid.centre), 1.0 / grid.step
     for point in range(len(points)):
         squares = sums = rounding = moved = splat(0.0, _STEP)
@@ -83,8 +84,8 @@ def _encode(points: NDArray[Any], grid: Grid, coded: Coded) -> None:
             write(coded.codes, point * padded + axis, narrow)
             squares += codes * codes
             sums += codes
-            rounding += (clipped - codes) * (clipped - codes)
-            moved += (exact - codes) * (exact - codes)
+            rounding = accumulate(estimator, rounding, clipped - codes)
+            moved = accumulate(estimator, moved, exact - codes)
         coded.squares[point], coded.sums[point] = lane_sum(squares), lane_sum(sums)
-        coded.rounding[point] = math.sqrt(lane_sum(rounding)) * (1 + _SAFETY) + _SAFETY
-        coded.moved[point] = math.sqrt(lane_sum(moved)) * (1 + _SAFETY) + _SAFETY
+        coded.rounding[point] = to_span(estimator, lane_sum(rounding)) * (1 + _SAFETY) + _SAFETY
+        coded.moved[point] = to_span(estimator, lane_sum(moved)) * (1 + _SAFETY) + _SAFETY

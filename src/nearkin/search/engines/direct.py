@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.collecting.batch import Batch
+from nearkin.search.collecting.batch import Batch, Floats
 from nearkin.search.collecting.shortlist import close_list, open_list
 from nearkin.search.engines import costs
 from nearkin.search.engines.engine import Engine, Job, Work
 from nearkin.search.engines.panels import PANEL, estimate_panel, offer_panel
 from nearkin.search.metrics.catalogue import Metric
 from nearkin.search.runtime.compiling import kernel
-from nearkin.search.runtime.memory import aligned_empty, is_raised
+from nearkin.search.runtime.lanes import convert
+from nearkin.search.runtime.memory import aligned_empty, is_raised, load, write
 from nearkin.search.runtime.threads import run_tasks, spans
-from nearkin.search.stored import BLOCK_VALUES, Source, scattered
+from nearkin.search.stored import BLOCK_VALUES, Stored
 
-_CACHED_BYTES = 24 << 10  # every query passes over this many bytes of rows before the next lot
+_CACHED_BYTES = 24 << 10
 
 
 class DirectScan(Engine):
     algorithm = "brute"
 
-    def __init__(self, source: Source, metric: Metric, threads: int) -> None:
-        self.metric, self.stored = metric, source.store(scattered(len(source.table)), threads)
-        table = self.stored.table()
+    def __init__(self, stored: Stored, metric: Metric, threads: int) -> None:
+        self.metric, self.stored, table = metric, stored, stored.table()
         self.panels = _empty_panels(metric, table)
 
         def fill(block: slice) -> None:
@@ -38,7 +38,7 @@ class DirectScan(Engine):
     def search(self, job: Job) -> Work:
         batch = self.batch(job, len(job.queries.lines))
         first, last = job.share.of(len(self.panels))
-        _scan(batch, self.panels[first:last], first * PANEL, True, True)
+        _scan(batch, self.panels[first:last], first * PANEL, _block_for(self.panels), True, True)
         return _work(batch, (last - first) * PANEL)
 
     def cost(self, k: int) -> float:
@@ -53,8 +53,15 @@ def scan_without_panels(engine: Engine, job: Job, start: int, stop: int) -> Work
     for block in blocks:
         if not job.stop[0]:
             packed = _pack(engine.metric.embedding(table[block]), panels)
-            _scan(batch, packed, start + block.start, block is blocks[0], block is blocks[-1])
+            opening, closing = block is blocks[0], block is blocks[-1]
+            _scan(batch, packed, start + block.start, _block_for(panels), opening, closing)
     return _work(batch, len(table))
+
+
+def _block_for(panels: NDArray[Any]) -> Floats:
+    """Allocate room for the panels that every query passes over before the next lot."""
+    count = max(1, _CACHED_BYTES // (8 * PANEL * panels.shape[1]))
+    return aligned_empty((count, *panels.shape[1:]), np.float64)
 
 
 def _work(batch: Batch, rows: int) -> Work:
@@ -80,19 +87,22 @@ def _pack(points: NDArray[Any], panels: NDArray[Any]) -> NDArray[Any]:
 
 
 @kernel
-def _scan(batch: Batch, panels: NDArray[Any], first: int, opening: bool, closing: bool) -> None:
+def _scan(batch: Batch, panels: NDArray[Any], first: int, block: Floats, opening: bool, closing: bool) -> None:
     """Offer each query the panels, which start at position `first`."""
     queries, size = len(batch.queries.lines), panels.shape[1] * PANEL
     for query in range(queries * opening):
         open_list(batch, query, query)
-    together = max(1, _CACHED_BYTES // (size * panels.itemsize))
-    for block in range(0, len(panels), together):
+    for start in range(0, len(panels), len(block)):
         if is_raised(batch.stop):
             return
+        count = min(len(block), len(panels) - start)
+        for at in range(0, count * size, PANEL):  # widened once, for all the queries
+            write(block, at, convert(load(panels, start * size + at, PANEL), np.float64))
         for query in range(queries):
             point = batch.queries.points[query]
-            for panel in range(block, min(block + together, len(panels))):
-                estimates = estimate_panel(batch.gauge.estimator, panels, panel * size, PANEL, point)
-                offer_panel(batch, query, estimates, first + panel * PANEL, len(batch.stored.rows))
+            for panel in range(count):
+                estimates = estimate_panel(batch.gauge.estimator, block, panel * size, PANEL, point)
+                position = first + (start + panel) * PANEL
+                offer_panel(batch, query, estimates, position, len(batch.stored.rows))
     for query in range(queries * closing):
         close_list(batch, query)

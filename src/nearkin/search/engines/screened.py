@@ -1,17 +1,14 @@
-"""The screened scan, for metrics whose estimate is a sum of squares.
+"""The screened scan, for metrics whose estimate is a sum of squares or of absolute values.
 
-Points are rounded to 8- or 16-bit `codes`, whose dot products are exact and several times faster
-than float32's. For codes `X` and `Q`, the tile computes a *score* in registers,
+Points are rounded to 8- or 16-bit `codes`, on which arithmetic is exact and several times faster
+than on float32. A *tile* of six queries by one panel of rows computes its `scores` in registers,
+and compares them there with the lowest that each query's cut-off allows. The few rows that pass
+go on the shortlist, with the floor and ceiling that `codes` derives.
 
-    score = X.Q - floor(|X|^2 / 2),  so that  |X - Q|^2 = |Q|^2 - 2 * score + (0 or 1),
-
-and compares it with the lowest score that the query's cut-off allows. The few rows that pass go
-on the shortlist with the floor and ceiling that `codes` derives. A query that the codes cannot
-serve, because it is far outside the grid or among rows closer than a step, is handed to the
-direct scan before it has wasted much.
+A query that the codes cannot serve, because it is far outside the grid or among rows closer than
+a step, is handed to the direct scan before it has wasted much.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,125 +20,128 @@ from nearkin.search.engines import costs
 from nearkin.search.engines.codes import Coded, Grid, encode, fit_grid
 from nearkin.search.engines.direct import scan_without_panels
 from nearkin.search.engines.engine import Engine, Job, Work
-from nearkin.search.engines.products import TILE_ROWS, add_products
+from nearkin.search.engines.scores import Coding, add_word, origin_of, score_of, spans_of, start_of
+from nearkin.search.engines.words import TILE_BYTES
 from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.metrics.estimates import from_span, to_span
 from nearkin.search.runtime.compiling import inline, kernel
 from nearkin.search.runtime.lanes import Lanes, bits, first_bit
-from nearkin.search.runtime.memory import aligned_empty, is_raised, load, read, write
+from nearkin.search.runtime.memory import aligned_empty, is_raised, load_bytes, read, write
 from nearkin.search.runtime.threads import run_tasks, spans
 from nearkin.search.stored import BLOCK_VALUES, Stored
 
-Integers = NDArray[np.int32]
+Words = NDArray[Any]
 
 TILE_QUERIES = 6
-_SAMPLE_VALUES = 1 << 17
+_SAMPLE_VALUES = 1 << 16
 _CACHED_BYTES = 192 << 10  # every query passes over this many bytes of codes before the next lot
-_UNSIGNED = np.int32(-0x7F7F7F80)  # flips each byte's top bit, which adds 128 to it
 _ALL, _NONE = -(2**31), 2**31 - 1  # the lowest scores that let all rows pass, and none
 
 
 class Screen(NamedTuple):
-    """The stored points' codes, in panels of `TILE_ROWS` positions."""
+    """The stored points' codes."""
 
+    scoring: Any
     grid: Grid
-    words: Integers  # panels x words of a point x positions
-    starts: Integers  # -floor(|X|^2 / 2), by position
+    words: Words  # panels x words of a point x positions
+    starts: Words  # the score that each position starts from
     moved: NDArray[np.float32]  # by position, rounded up
     rounding: float  # the largest of any point
-    bias: float  # what was added to each code, to make it unsigned
 
 
 class Asking(NamedTuple):
     """The queries' side of the screen."""
 
     coded: Coded
-    words: Integers  # queries x words, padded to whole tiles
-    lowest_scores: Integers
-    scores: Integers  # one tile's, for reading one at a time
+    words: Words  # queries x words, padded to whole tiles
+    lowest_scores: Words
+    scores: Words  # one tile's, for reading one at a time
     patience: int  # how many rows a query may measure before it is given up
 
 
 class ScreenedScan(Engine):
     algorithm = "brute"
 
-    def __init__(
-        self, stored: Stored, metric: Metric, code_type: type[np.signedinteger[Any]], threads: int
-    ) -> None:
+    def __init__(self, stored: Stored, metric: Metric, coding: Coding, threads: int) -> None:
         """Encode rows that are stored in scattered order, so that the first ones are a sample."""
-        self.metric, self.stored, self.code_type = metric, stored, code_type
-        table = stored.table()
+        self.metric, self.stored, self.coding, table = metric, stored, coding, stored.table()
         sample = metric.embedding(table[: max(256, min(4096, _SAMPLE_VALUES // stored.columns))])
-        grid, self.axes = fit_grid(sample, code_type), sample.shape[1]
-        panels, length = -(-len(table) // TILE_ROWS), -(-self.axes * code_type().itemsize // 4)
-        words = aligned_empty((panels, length, TILE_ROWS), np.int32)
-        starts, moved = aligned_empty((panels * TILE_ROWS,), np.int32), np.empty(len(table), np.float32)
-        words[-1], starts[len(table) :] = 0, 0
-        unsigned = code_type is np.int8
+        self.axes, word_bytes = sample.shape[1], coding.word_type.itemsize
+        width, length = TILE_BYTES // word_bytes, -(-self.axes * coding.code_type.itemsize // word_bytes)
+        words = aligned_empty((-(-len(table) // width), length, width), coding.word_type)
+        starts = aligned_empty((len(words), width), coding.word_type)
+        words[-1] = starts[-1] = 0
+        grid, moved = fit_grid(sample, coding.code_type), np.empty(len(table), np.float32)
+        self.screen = Screen(coding.scoring, grid, words, starts, moved, 0.0)
 
         def fill(block: slice) -> float:
-            coded = encode(metric.embedding(table[block]), grid, code_type)
-            flip = _UNSIGNED if unsigned else np.int32(0)
-            _pack(coded, flip, block.start, words, starts, moved)
+            coded = self._encode(metric.embedding(table[block]))
+            _pack(coded, coded.codes.view(coding.word_type), block.start, self.screen)
             return float(coded.rounding.max())
 
-        rounding = max(run_tasks(fill, spans(len(table), BLOCK_VALUES // self.axes), threads))
-        self.screen = Screen(grid, words, starts, moved, rounding, 128.0 * unsigned)
+        roundings = run_tasks(fill, spans(len(table), BLOCK_VALUES // self.axes), threads)
+        self.screen = self.screen._replace(rounding=max(roundings))
 
     def search(self, job: Job) -> Work:
-        count, (first, last) = len(job.queries.lines), job.share.of(len(self.screen.words))
-        start, stop = first * TILE_ROWS, min(last * TILE_ROWS, len(self.stored.rows))
-        coded = encode(job.queries.points, self.screen.grid, self.code_type)
-        padded, length = -(-count // TILE_QUERIES) * TILE_QUERIES, self.screen.words.shape[1]
-        words = np.zeros((padded, length), np.int32)
-        words[:count] = coded.codes.view(np.int32)[:, :length]
-        asking = Asking(
-            coded,
-            words,
-            np.full(padded, _NONE, np.int32),
-            np.empty((TILE_QUERIES, TILE_ROWS), np.int32),
-            costs.patience(self.metric, stop - start, self.axes, job.wanted),
-        )
-        batch = self.batch(job, count)
+        panels, _, width = self.screen.words.shape
+        count, (first, last) = len(job.queries.lines), job.share.of(panels)
+        start, stop = first * width, min(last * width, len(self.stored.rows))
+        patience = costs.patience(self.metric, stop - start, self.axes, job.wanted)
+        batch, asking = self.batch(job, count), self._ask(job.queries.points, patience)
         _scan(batch, self.screen, asking, first, last)
         measured = int(batch.lists.states["measured"].sum())
         given_up = np.flatnonzero(asking.lowest_scores[:count] == _NONE)
         if len(given_up) == 0 or job.stop[0]:
             return Work(0, measured)
-        again = scan_without_panels(self, job._replace(queries=job.queries.take(given_up)), start, stop)
-        return Work(again.estimated, measured + again.measured)
+        again = job._replace(queries=job.queries.take(given_up))
+        direct = scan_without_panels(self, again, start, stop)
+        return Work(direct.estimated, measured + direct.measured)
 
     def cost(self, k: int) -> float:
-        code_bytes = self.code_type().itemsize
-        return costs.screened_scan(self.metric, len(self.stored.rows), self.axes, code_bytes, k)
+        return costs.screened_scan(self.metric, len(self.stored.rows), self.axes, self.coding.code_type.itemsize, k)
+
+    def _encode(self, points: NDArray[Any]) -> Coded:
+        return encode(points, self.screen.grid, self.coding.code_type, self.metric.gauge.estimator)
+
+    def _ask(self, points: NDArray[Any], patience: int) -> Asking:
+        coded, word_type = self._encode(points), self.coding.word_type
+        padded = -(-len(points) // TILE_QUERIES) * TILE_QUERIES
+        _, length, width = self.screen.words.shape
+        words = np.zeros((padded, length), word_type)
+        words[: len(points)] = coded.codes.view(word_type)[:, :length]
+        words ^= self.coding.scoring.query_flip
+        scores = np.empty((TILE_QUERIES, width), word_type)
+        return Asking(coded, words, np.full(padded, _NONE, word_type), scores, patience)
 
 
 @kernel
-def _pack(
-    coded: Coded, flip: int, first: int, words: Integers, starts: Integers, moved: NDArray[np.float32]
-) -> None:
-    length = words.shape[1]
-    for point in range(len(coded.codes)):
-        position, own = first + point, coded.codes[point].view(np.int32)
-        at = position // TILE_ROWS * length * TILE_ROWS + position % TILE_ROWS
+def _pack(coded: Coded, words: Words, first: int, screen: Screen) -> None:
+    """Put points into the panels, from position `first` on."""
+    length, width = screen.words.shape[1:]
+    for point in range(len(words)):
+        position = first + point
+        at = position // width * length * width + position % width
         for word in range(length):
-            write(words, at + word * TILE_ROWS, read(own, word) ^ flip)
-        starts[position] = -(np.int64(coded.squares[point]) >> 1)
-        moved[position] = coded.moved[point] * (1 + 2.0**-23)
+            value = read(words, point * words.shape[1] + word) ^ screen.scoring.row_flip
+            write(screen.words, at + word * width, value)
+        write(screen.starts, position, start_of(screen.scoring, coded.squares[point]))
+        write(screen.moved, position, coded.moved[point] * (1 + 2.0**-23))
 
 
 @inline
 def _origin(screen: Screen, asking: Asking, query: int) -> float:
-    """Return what `|X - Q|^2 + 2 * score` rounds down to, with the bias that scores carry."""
-    return read(asking.coded.squares, query) + 2 * screen.bias * read(asking.coded.sums, query)
+    coded = asking.coded
+    return origin_of(screen.scoring, read(coded.squares, query), read(coded.sums, query))
 
 
 @inline
 def _set_lowest_score(batch: Batch, screen: Screen, asking: Asking, query: int) -> None:
     state = batch.lists.states[query]
-    reach = math.sqrt(state.cutoff) / screen.grid.step
+    reach = to_span(batch.gauge.estimator, state.cutoff) / screen.grid.step
     reach += screen.rounding + read(asking.coded.rounding, query)
-    lowest = np.int64(max((_origin(screen, asking, query) - reach * reach) / 2 - 1, float(_ALL)))
-    write(asking.lowest_scores, query, lowest if state.measured <= asking.patience else _NONE)
+    lowest = max(score_of(screen.scoring, _origin(screen, asking, query), reach) - 1, float(_ALL))
+    patient = state.measured <= asking.patience
+    write(asking.lowest_scores, query, np.int64(lowest) if patient else _NONE)
 
 
 @inline
@@ -152,41 +152,43 @@ def _passing(scores: Lanes, asking: Asking, query: int) -> int:
 @inline
 def _score_tile(screen: Screen, asking: Asking, panel: int, query: int) -> int:
     """Score a panel against six queries. Return a bit for each query that some row passed."""
-    length, kind, own = screen.words.shape[1], asking.coded.codes, asking.words
-    a = b = c = d = e = f = load(screen.starts, panel * TILE_ROWS, TILE_ROWS)
+    scoring, own = screen.scoring, asking.words
+    length, width = screen.words.shape[1:]
+    a = b = c = d = e = f = load_bytes(screen.starts, panel * width, TILE_BYTES)
     for word in range(length):
-        words = load(screen.words, (panel * length + word) * TILE_ROWS, TILE_ROWS)
+        rows = load_bytes(screen.words, (panel * length + word) * width, TILE_BYTES)
         at = query * length + word
-        a = add_products(kind, a, words, read(own, at))
-        b = add_products(kind, b, words, read(own, at + length))
-        c = add_products(kind, c, words, read(own, at + 2 * length))
-        d = add_products(kind, d, words, read(own, at + 3 * length))
-        e = add_products(kind, e, words, read(own, at + 4 * length))
-        f = add_products(kind, f, words, read(own, at + 5 * length))
+        a = add_word(scoring, a, rows, read(own, at))
+        b = add_word(scoring, b, rows, read(own, at + length))
+        c = add_word(scoring, c, rows, read(own, at + 2 * length))
+        d = add_word(scoring, d, rows, read(own, at + 3 * length))
+        e = add_word(scoring, e, rows, read(own, at + 4 * length))
+        f = add_word(scoring, f, rows, read(own, at + 5 * length))
     passed = 0
     for member, scores in enumerate((a, b, c, d, e, f)):
         passed |= np.int64(_passing(scores, asking, query + member) != 0) << member
     if passed:
         for member, scores in enumerate((a, b, c, d, e, f)):
-            write(asking.scores, member * TILE_ROWS, scores)
+            write(asking.scores, member * width, scores)
     return passed
 
 
 @inline
 def _offer_passing(batch: Batch, screen: Screen, asking: Asking, panel: int, query: int) -> None:
-    scores, step = query % TILE_QUERIES * TILE_ROWS, screen.grid.step
-    chosen = _passing(load(asking.scores, scores, TILE_ROWS), asking, query)
+    width, step = screen.words.shape[2], screen.grid.step
+    estimator, scores = batch.gauge.estimator, query % TILE_QUERIES * width
+    chosen = _passing(load_bytes(asking.scores, scores, TILE_BYTES), asking, query)
     while chosen:
         lane = first_bit(chosen)
         chosen &= chosen - 1
-        position = panel * TILE_ROWS + lane
+        position = panel * width + lane
         if position < len(screen.moved):
-            squared = _origin(screen, asking, query) - 2.0 * read(asking.scores, scores + lane)
-            moved = np.float64(read(screen.moved, position))
-            low = math.sqrt(max(squared, 0.0)) - min(moved, screen.rounding)
-            low = max(low - read(asking.coded.rounding, query), 0.0) * step
-            high = (math.sqrt(squared + 1.0) + moved + read(asking.coded.moved, query)) * step
-            offer_row(batch.lists, query, low * low, high * high, position)
+            score, moved = read(asking.scores, scores + lane), read(screen.moved, position)
+            low, high = spans_of(screen.scoring, _origin(screen, asking, query), score)
+            low -= min(moved, screen.rounding) + read(asking.coded.rounding, query)
+            high += moved + read(asking.coded.moved, query)
+            floor = from_span(estimator, max(low, 0.0) * step)
+            offer_row(batch.lists, query, floor, from_span(estimator, high * step), position)
     review(batch, query)
     _set_lowest_score(batch, screen, asking, query)
 
@@ -198,7 +200,7 @@ def _scan(batch: Batch, screen: Screen, asking: Asking, first: int, last: int) -
     for query in range(queries):
         open_list(batch, query, query)
         _set_lowest_score(batch, screen, asking, query)
-    together = max(1, _CACHED_BYTES // (4 * screen.words.shape[1] * TILE_ROWS))
+    together = max(1, _CACHED_BYTES // (screen.words.shape[1] * TILE_BYTES))
     for block in range(first, last, together):
         if is_raised(batch.stop):
             return

@@ -18,7 +18,7 @@ from nearkin.search.engines.partition import DEEPEST, partition
 from nearkin.search.metrics.catalogue import Metric
 from nearkin.search.request import Request
 from nearkin.search.runtime.compiling import inline, kernel, method
-from nearkin.search.runtime.lanes import Lanes, lane_numbers, lowest, minimum, reinterpret, where
+from nearkin.search.runtime.lanes import Lanes, bits, lane_numbers, lowest, minimum, reinterpret, where
 from nearkin.search.runtime.memory import is_raised, load, read, write
 from nearkin.search.stored import Source, Stored
 from nearkin.search.validation import storage_dtype
@@ -102,13 +102,13 @@ def _walk(
     node, depth, estimated = 0, 0, FAN
     bounds = _tagged_bounds(batch, layout, node, point)
     while True:
-        nearest = lowest(bounds)
-        if nearest >= state.cutoff:
+        if not bits(bounds < state.cutoff):
             if depth == 0:
                 return estimated
             depth -= 1
             node, bounds = read(path, depth), load(pending, depth * FAN, FAN)
             continue
+        nearest = lowest(bounds)
         lane = reinterpret(nearest, np.int64) & (FAN - 1)
         bounds = where(bounds == nearest, np.inf, bounds)
         child = np.int64(read(nodes.children, node * FAN + lane))

@@ -107,7 +107,7 @@ class Manhattan(NamedTuple):
 @inline
 def _sizes(group: Group, query: Floats, weights: Floats, column: int) -> Lanes:
     """Return one column's absolute differences, or zeros if its weight is zero."""
-    return absolute(_differences(group, query, column)) * float(read(weights, column) > 0)
+    return absolute(_differences(group, query, column)) * np.sign(read(weights, column))
 
 
 @inline

@@ -281,6 +281,18 @@ def c_math(_typing: Any, name: Any, lanes: Any, constants: Any) -> Any:
 
 
 @intrinsic
+def choose(_typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    """Pick one of two integers without a branch, for conditions that cannot be predicted."""
+
+    def emit(_context: Any, builder: Any, _: Any, values: Any) -> Any:
+        selection = builder.select(*values)
+        selection.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return selection
+
+    return types.int64(types.boolean, types.int64, types.int64), emit
+
+
+@intrinsic
 def first_bit(_typing: Any, word: Any) -> Any:
     """Return the place of the lowest set bit of a word that is not zero."""
     return types.int64(types.int64), lambda _context, builder, _, values: builder.cttz(

@@ -4,6 +4,7 @@ An offset counts elements from the array's start, whatever its shape. Nothing is
 negative offset does not wrap: the caller pads its arrays so that whole vectors fit.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _CACHE_LINE = 64
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Allocate an array that starts on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -51,17 +52,27 @@ def write(_typing: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.void(array, types.int64, written), emit
 
 
-@intrinsic(prefer_literal=True)
-def load(_typing: Any, array: Any, offset: Any, count: Any) -> Any:
-    """Return the `count` elements from `offset` on, as Lanes."""
-    lanes = LanesType(array.dtype, count.literal_value)
+def _loading(array: Any, literal: Any, count: int) -> Any:
+    lanes = LanesType(array.dtype, count)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         address = _address(context, builder, array, values[0], values[1])
         pointer = context.get_value_type(lanes).as_pointer()
         return builder.load(builder.bitcast(address, pointer), align=1)
 
-    return lanes(array, types.int64, count), emit
+    return lanes(array, types.int64, literal), emit
+
+
+@intrinsic(prefer_literal=True)
+def load(_typing: Any, array: Any, offset: Any, count: Any) -> Any:
+    """Return the `count` elements from `offset` on, as Lanes."""
+    return _loading(array, count, count.literal_value)
+
+
+@intrinsic(prefer_literal=True)
+def load_bytes(_typing: Any, array: Any, offset: Any, size: Any) -> Any:
+    """Return as many elements from `offset` on as fill `size` bytes."""
+    return _loading(array, size, size.literal_value * 8 // array.dtype.bitwidth)
 
 
 @intrinsic
