@@ -1,15 +1,123 @@
-import numpy as np, os
-from nearkin.search.engines.tree import *
+"""The whole rule for choosing an engine.
+
+The number of columns says little about how well a tree will prune: real data often lies near a
+thin sheet, or in clumps. So a small tree is built on a sample, and the rows that a few queries
+have to look at are counted. Likewise a screen is tried on a few queries, to see whether its codes
+are fine enough. `costs` turns such counts into times. Nothing is timed, so the choice repeats.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.search.collecting.batch import Found
+from nearkin.search.engines.costs import USUAL_K, Costs
 from nearkin.search.engines.direct import DirectScan
+from nearkin.search.engines.engine import Engine, Job, Share
+from nearkin.search.engines.scores import Coding, codings_for
 from nearkin.search.engines.screened import ScreenedScan
-from nearkin.search.metrics.estimates import Squares
-from nearkin.search.stored import scattered
-ALGORITHMS=("auto","kd_tree","ball_tree","brute")
-def build_engine(algorithm, source, metric, threads):
-    if algorithm=="auto": algorithm="kd_tree" if source.table.shape[1]<12 else "brute"
-    if algorithm=="kd_tree": return KdTree(source,metric,threads)
-    if algorithm=="ball_tree": return BallTree(source,metric,threads)
-    from nearkin.search.engines.scores import codings_for
-    c=codings_for(metric.gauge.estimator,1)[int(os.environ.get("CODE",0)):]
-    st=source.store(scattered(len(source.table)),threads)
-    return ScreenedScan(st,metric,c[0],threads) if c else DirectScan(st,metric,threads)
+from nearkin.search.engines.tree import BallTree, KdTree
+from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.request import Request
+from nearkin.search.running import make_queries
+from nearkin.search.stored import Source, scattered
+
+ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
+
+_FEW_ROWS = 512  # a direct scan of these is quick, and has the least to compile
+_FEW_AXES = 4  # a tree prunes these well whatever the data
+_TRIAL_QUERIES = 12
+_SAMPLE_SHARE, _SAMPLE_VALUES = 32, 1 << 22
+_WORTH_SWITCHING = 1.2
+
+
+class Choice(NamedTuple):
+    engine: Engine
+    reach: float | None = None  # as `Costs.tree` takes it, if the choice was left to us
+
+    def engine_for(self, queries: int, k: int, threads: int) -> Engine:
+        """Return the engine, or for a batch that would repay building the other kind, that one."""
+        engine, costs = self.engine, self.engine.costs
+        if self.reach is None or queries * engine.cost(k) < costs.building_tree():
+            return engine
+        stored, metric = engine.stored, engine.metric
+        source = Source(stored.table(), stored.values.dtype, stored.rows, stored.twins)
+        budget = queries * engine.cost(k) / _WORTH_SWITCHING
+        if isinstance(engine, KdTree):
+            if _best_scan(costs, metric, queries, k)[0] < budget:
+                return _build_scan(source, metric, queries, k, threads)
+        elif _tree_time(costs, self.reach, queries, k) < budget:
+            return KdTree(source, metric, threads, self.reach)
+        return engine
+
+
+def choose_engine(algorithm: str, source: Source, metric: Metric, threads: int) -> Choice:
+    """Build the engine asked for, or the one that should serve a usual batch soonest."""
+    costs = Costs.of(metric, source.table)
+    queries = max(costs.rows // 8, 1000)
+    if algorithm in ("kd_tree", "ball_tree"):
+        return Choice((KdTree if algorithm == "kd_tree" else BallTree)(source, metric, threads))
+    if algorithm == "brute":
+        return Choice(_build_scan(source, metric, queries, USUAL_K, threads))
+    if costs.rows <= _FEW_ROWS:
+        return Choice(_build_scan(source, metric, 0, USUAL_K, threads), costs.usual_reach())
+
+    reach = costs.usual_reach() if costs.axes <= _FEW_AXES else _try_tree(source, metric, threads)
+    tree_time = _tree_time(costs, reach, queries, USUAL_K)
+    if costs.axes > _FEW_AXES and _best_scan(costs, metric, queries, USUAL_K)[0] < tree_time:
+        scan = _build_scan(source, metric, queries, USUAL_K, threads)
+        if queries * scan.cost(USUAL_K) < tree_time:  # its screen may have disappointed
+            return Choice(scan, reach)
+        del scan
+    return Choice(KdTree(source, metric, threads, reach), reach)
+
+
+def _tree_time(costs: Costs, reach: float, queries: int, k: int) -> float:
+    return costs.building_tree() + queries * costs.tree(k, reach)
+
+
+def _scan_time(costs: Costs, coding: Coding | None, queries: int, k: int) -> float:
+    each = costs.direct_scan(k) if coding is None else costs.screened_scan(k, coding)
+    return costs.building_scan(screened=coding is not None) + queries * each
+
+
+def _best_scan(costs: Costs, metric: Metric, queries: int, k: int) -> tuple[float, Coding | None]:
+    codings = [*codings_for(metric.gauge.estimator, costs.axes), None]
+    return min(((_scan_time(costs, c, queries, k), c) for c in codings), key=lambda pair: pair[0])
+
+
+def _build_scan(source: Source, metric: Metric, queries: int, k: int, threads: int) -> Engine:
+    """Take the fastest coding that this data does not defeat, or else scan directly."""
+    costs, stored = Costs.of(metric, source.table), source.store(scattered(len(source.table)), threads)
+    codings = codings_for(metric.gauge.estimator, costs.axes)
+    for coding, finer in zip(codings, [*codings[1:], None], strict=False):
+        if _scan_time(costs, coding, queries, k) > _scan_time(costs, None, queries, k):
+            break
+        scan = ScreenedScan(stored, metric, coding, threads)
+        scan.allow_for(_trial(scan, Request(stored.table()[-_TRIAL_QUERIES:]), USUAL_K + 1))
+        if queries * scan.cost(k) < _scan_time(costs, finer, queries, k):
+            return scan
+        del scan
+    return DirectScan(stored, metric, threads)
+
+
+def _try_tree(source: Source, metric: Metric, threads: int) -> float:
+    """Estimate the reach of a tree on all the rows from one on a sample.
+
+    A query makes `e` estimates in a tree that has `t` to make. On data of any dimension,
+    `1 / e - 1 / t` turns out to change only slowly with the number of rows, and the reach is
+    its inverse. The trial asks for one neighbour, as a sample thins out the clumps that hold ten.
+    """
+    rows, columns = source.table.shape
+    size = max(min(rows // _SAMPLE_SHARE, _SAMPLE_VALUES // columns), _FEW_ROWS)
+    sample = source.table[scattered(rows, size + _TRIAL_QUERIES)]
+    tree = KdTree(Source(sample[_TRIAL_QUERIES:], source.dtype), metric, threads)
+    estimated = tree.search(_trial(tree, Request(sample[:_TRIAL_QUERIES]), 1))
+    unspared = min(estimated / _TRIAL_QUERIES / tree.most_estimates(), 0.999)
+    reach = estimated / _TRIAL_QUERIES / (1 - unspared)
+    return reach * 2.6 * (rows / size) ** 0.1
+
+
+def _trial(engine: Engine, request: Request, k: int) -> Job:
+    queries = make_queries(engine.metric, request, np.arange(request.size))
+    return Job(queries, Found.empty(request.size, k), Share(), np.zeros(1, np.uint8))

@@ -1,5 +1,6 @@
 """`Index`, the public face of search."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from nearkin.search.request import Request
 from nearkin.search.running import find_nearest
 from nearkin.search.runtime.threads import check_n_jobs, thread_count
 from nearkin.search.stored import distinct_rows
-from nearkin.search.validation import MOST_ROWS, as_count, as_radii, as_rows, storage_dtype
+from nearkin.search.validation import as_count, as_radii, as_rows, storage_dtype
 
 
 class Neighbors(NamedTuple):
@@ -70,7 +71,7 @@ class Index:
         if device != "cpu":
             raise ValueError(f"device must be 'cpu', the only one supported; got {device!r}.")
         check_n_jobs(n_jobs)
-        self.n_jobs, self._asked_algorithm = n_jobs, algorithm
+        self.metric, self.n_jobs, self._asked_algorithm = metric, n_jobs, algorithm
         threads = thread_count(n_jobs)
         rows = as_rows(X, "X", threads)
         if rows.size == 0:
@@ -79,28 +80,82 @@ class Index:
         fitted = make_metric(metric, p, metric_params, rows)
         if fitted.check is not None:
             fitted.check(rows, "X")
-        self._engine = auto.build_engine(algorithm, distinct_rows(rows, dtype), fitted, threads)
+        self._choice = auto.choose_engine(algorithm, distinct_rows(rows, dtype), fitted, threads)
+        self._engine = self._choice.engine
 
     def query(self, Q: ArrayLike | None = None, k: int = 5) -> Neighbors:
-        request = self._request(Q)
+        """Find the `k` nearest stored rows to each row of `Q`.
+
+        Parameters
+        ----------
+        Q : array-like of shape (queries, columns), or None
+            None asks for each stored row in turn, with that row itself left out.
+        k : int, default 5
+
+        Returns
+        -------
+        distances : float64 array of shape (queries, k)
+        indices : int64 array of shape (queries, k)
+        """
+        threads = thread_count(self.n_jobs)
+        request = self._request(Q, threads)
         k = as_count(k, len(self), own_row_left_out=Q is None)
-        found = find_nearest(self._engine, request, k, thread_count(self.n_jobs))
+        found = find_nearest(self._choice.engine_for(request.size, k, threads), request, k, threads)
         return Neighbors(found.distances, found.rows)
 
     def query_radius(self, Q: ArrayLike | None, r: ArrayLike) -> Neighbors:
-        request = self._request(Q)
+        """Find every stored row at distance `r` or less from each row of `Q`.
+
+        Parameters
+        ----------
+        Q : array-like of shape (queries, columns), or None
+            None asks for each stored row in turn, with that row itself left out.
+        r : float, or array-like of shape (queries,)
+
+        Returns
+        -------
+        distances, indices : object arrays of shape (queries,)
+            One sorted array for each query, which may be empty.
+        """
+        threads = thread_count(self.n_jobs)
+        request = self._request(Q, threads)
         request = request._replace(radii=as_radii(r, request.size))
-        return Neighbors(*find_within(self._engine, request, thread_count(self.n_jobs)))
+        return Neighbors(*find_within(self._engine, request, threads))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of stored rows and columns."""
+        return len(self), self._engine.stored.columns
+
+    @property
+    def algorithm(self) -> str:
+        """The engine that holds the rows: "kd_tree", "ball_tree" or "brute"."""
+        return self._engine.algorithm
 
     def __len__(self) -> int:
         return self._engine.stored.row_count
 
-    def _request(self, Q: ArrayLike | None) -> Request:
+    def __repr__(self) -> str:
+        rows, columns = self.shape
+        return f"<Index of {rows:,} x {columns:,}, metric={self.metric!r}, algorithm={self.algorithm!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the rows and the frozen metric, not a layout that is tuned to this processor."""
+        stored = self._engine.stored
+        options = {
+            "metric": self.metric,
+            "metric_params": self._engine.metric.params,
+            "algorithm": self._asked_algorithm,
+            "n_jobs": self.n_jobs,
+        }
+        return functools.partial(type(self), **options), (stored.table()[stored.positions()],)
+
+    def _request(self, Q: ArrayLike | None, threads: int) -> Request:
         stored, metric = self._engine.stored, self._engine.metric
         if Q is None:
             own_rows = np.arange(len(self), dtype=np.int32)
             return Request(stored.table(), stored.positions(), own_rows=own_rows)
-        queries = as_rows(Q, "Q", thread_count(self.n_jobs))
+        queries = as_rows(Q, "Q", threads)
         if queries.shape[1] != stored.columns:
             raise ValueError(
                 f"Q has {queries.shape[1]} columns, but the index was built on {stored.columns}."

@@ -1,12 +1,11 @@
 """Share a request's queries, or its rows, among threads, in pieces of bounded size."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Found, Longs, Queries
 from nearkin.search.collecting.ordering import merge_parts
-from nearkin.search.engines import costs
-from nearkin.search.engines.engine import Engine, Job, Share, Work
+from nearkin.search.engines.engine import Engine, Job, Share
+from nearkin.search.metrics.catalogue import Metric
 from nearkin.search.request import Request
 from nearkin.search.runtime.threads import run_tasks, spans
 
@@ -28,24 +27,21 @@ def find_nearest(engine: Engine, request: Request, k: int, threads: int) -> Foun
     return found
 
 
-def run_job(
-    engine: Engine, request: Request, lines: Longs, found: Found, share: Share, stop: NDArray[np.uint8]
-) -> Work:
-    """Search on the calling thread, and write the answers to `lines` of `found`."""
+def make_queries(metric: Metric, request: Request, lines: Longs) -> Queries:
+    """Convert and embed a request whose answers go to `lines`."""
     values = np.array(request.values(), np.float64, order="C")
-    points, slack = engine.metric.embed_queries(values)
     radii, own_rows = np.array(request.radii), request.own_rows.astype(np.int64)
-    queries = Queries(values, points, slack, radii, own_rows, lines)
-    return engine.search(Job(queries, found, share, stop))
+    return Queries(values, *metric.embed_queries(values), radii, own_rows, lines)
 
 
 def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> None:
     count, k, rows = request.size, found.rows.shape[1], len(engine.stored.rows)
-    threads = max(1, min(threads, int(count * engine.cost(k) / _WORTH_A_THREAD)))
+    cost = engine.cost(k)
+    threads = max(1, min(threads, int(count * cost / _WORTH_A_THREAD)))
     stop = np.zeros(1, np.uint8)
-    brief = count * costs.worst_case(engine.metric, rows, engine.stored.columns) < _BRIEF
+    brief = count * engine.costs.worst() < _BRIEF
     parts = 1
-    if count < _QUERIES_PER_THREAD * threads and engine.cost(k) > _WORTH_A_THREAD / 4:
+    if count < _QUERIES_PER_THREAD * threads and cost > _WORTH_A_THREAD / 4:
         parts = max(1, min(threads, rows // max(_LEAST_SHARE, 16 * k)))
     order = engine.order(request, threads)
     # Equal jobs, a whole number to each thread.
@@ -57,7 +53,8 @@ def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> 
         block, part = task
         chosen = block if order is None else order[block]
         lines = np.arange(block.start, block.stop) if order is None else order[block].astype(np.int64)
-        run_job(engine, request.take(chosen), lines, answers[part], Share(part, parts), stop)
+        queries = make_queries(engine.metric, request.take(chosen), lines)
+        engine.search(Job(queries, answers[part], Share(part, parts), stop))
 
     tasks = [(block, part) for block in spans(count, -(-count // jobs)) for part in range(parts)]
     run_tasks(search, tasks, threads, None if brief else stop)

@@ -47,6 +47,8 @@ def _as_numbers(given: Any, name: str) -> Rows:
     if array.ndim != 2:
         hint = " For one row, pass [row]; for one column, reshape(-1, 1)." * (array.ndim == 1)
         raise ValueError(f"{name} must be 2-D, rows x columns, but has shape {array.shape}.{hint}")
+    if len(array) > MOST_ROWS:
+        raise ValueError(f"{name} has {len(array):,} rows, but the limit is {MOST_ROWS:,}.")
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         row, column = np.argwhere(np.ma.getmaskarray(given))[0]
         raise ValueError(f"{name} has a masked cell at row {row}, column {column}. {_FILL_IT}")

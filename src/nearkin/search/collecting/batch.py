@@ -21,6 +21,7 @@ _STATE = np.dtype(
         ("count", np.int64),  # rows on the list
         ("limit", np.int64),  # the count at which to make room
         ("measured", np.int64),  # exact distances computed so far
+        ("ceiling", np.int64),  # a key that `wanted` rows are known not to exceed
         ("cutoff", np.float64),  # no row with a higher estimate can be a neighbour
         ("slack", np.float64),
     ]

@@ -55,7 +55,7 @@ def _room(lists: Shortlists) -> int:
 def open_list(batch: Batch, slot: int, query: int) -> None:
     """Start an empty list for a query."""
     lists, queries, state = batch.lists, batch.queries, batch.lists.states[slot]
-    state.query, state.count, state.measured = query, 0, 0
+    state.query, state.count, state.measured, state.ceiling = query, 0, 0, _INFINITE
     state.limit = _room(lists) if lists.wanted <= RUNGS else min(lists.wanted, _room(lists))
     state.slack, state.cutoff = read(queries.slack, query), np.inf
     if len(queries.radii):
@@ -110,7 +110,7 @@ def review(batch: Batch, slot: int) -> None:
     """Bring the cut-off up to date after an offer, and keep room for the next."""
     lists = batch.lists
     if lists.wanted <= RUNGS:
-        _lower_cutoff(batch, slot, np.int64(read(lists.ladders, slot * RUNGS + lists.wanted - 1)))
+        lower_cutoff(batch, slot, np.int64(read(lists.ladders, slot * RUNGS + lists.wanted - 1)))
     if lists.states[slot].count >= lists.states[slot].limit:
         _make_room(batch, slot)
 
@@ -124,17 +124,22 @@ def close_list(batch: Batch, slot: int) -> None:
 
 
 @inline
-def _lower_cutoff(batch: Batch, slot: int, ceiling: int) -> None:
+def lower_cutoff(batch: Batch, slot: int, ceiling: int) -> None:
+    """Use the knowledge that `wanted` rows have estimates no higher than the key `ceiling`."""
     state = batch.lists.states[slot]
-    estimate = reinterpret(ceiling << 32, np.float64)
-    state.cutoff = min(state.cutoff, cutoff_for_estimate(batch.gauge, estimate, state.slack))
+    if ceiling < state.ceiling:
+        state.ceiling, estimate = ceiling, reinterpret(ceiling << 32, np.float64)
+        state.cutoff = min(state.cutoff, cutoff_for_estimate(batch.gauge, estimate, state.slack))
 
 
 @subroutine
-def _nth_lowest(keys: NDArray[np.int32], start: int, count: int, wanted: int) -> int:
-    """Return a key that `wanted` of the keys do not exceed, and few more than that."""
+def nth_lowest(keys: NDArray[np.int32], start: int, count: int, wanted: int) -> int:
+    """Return a key that `wanted` of the keys do not exceed, and few more than that.
+
+    It overwrites the `MOST_OFFERED` places after the keys.
+    """
     write(keys, start + count, splat(np.int32(_BEYOND), MOST_OFFERED))
-    low, high = 0, _INFINITE
+    low, high = -_BEYOND - 1, _BEYOND
     while low < high:
         middle, within = (low + high) >> 1, 0
         for at in range(start, start + count, MOST_OFFERED):
@@ -154,7 +159,7 @@ def _prune(batch: Batch, slot: int) -> None:
     lists, state = batch.lists, batch.lists.states[slot]
     floors, ceilings = _start(lists, slot, _FLOORS), _start(lists, slot, _CEILINGS)
     if RUNGS < lists.wanted <= state.count:
-        _lower_cutoff(batch, slot, _nth_lowest(lists.entries, ceilings, state.count, lists.wanted))
+        lower_cutoff(batch, slot, nth_lowest(lists.entries, ceilings, state.count, lists.wanted))
     positions, entries = _start(lists, slot, _POSITIONS), lists.entries
     highest, count, kept = key_of(state.cutoff), state.count, 0
     write(entries, floors + count, splat(np.int32(_BEYOND), MOST_OFFERED))

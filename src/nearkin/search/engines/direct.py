@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Batch, Floats
 from nearkin.search.collecting.shortlist import close_list, open_list
-from nearkin.search.engines import costs
-from nearkin.search.engines.engine import Engine, Job, Work
+from nearkin.search.engines.engine import Engine, Job
 from nearkin.search.engines.panels import PANEL, estimate_panel, offer_panel
 from nearkin.search.metrics.catalogue import Metric
 from nearkin.search.runtime.compiling import kernel
@@ -27,35 +26,34 @@ class DirectScan(Engine):
     algorithm = "brute"
 
     def __init__(self, stored: Stored, metric: Metric, threads: int) -> None:
-        self.metric, self.stored, table = metric, stored, stored.table()
-        self.panels = _empty_panels(metric, table)
+        super().__init__(stored, metric)
+        table = stored.table()
+        self.panels = _empty_panels(self, len(table))
 
         def fill(block: slice) -> None:
             _pack(metric.embedding(table[block]), self.panels[block.start // PANEL :])
 
         run_tasks(fill, _blocks(table), threads)
 
-    def search(self, job: Job) -> Work:
+    def search(self, job: Job) -> None:
         batch = self.batch(job, len(job.queries.lines))
         first, last = job.share.of(len(self.panels))
         _scan(batch, self.panels[first:last], first * PANEL, _block_for(self.panels), True, True)
-        return _work(batch, (last - first) * PANEL)
 
     def cost(self, k: int) -> float:
-        return costs.direct_scan(self.metric, len(self.stored.rows), self.panels.shape[1], k)
+        return self.costs.direct_scan(k)
 
 
-def scan_without_panels(engine: Engine, job: Job, start: int, stop: int) -> Work:
+def scan_without_panels(engine: Engine, job: Job, start: int, stop: int) -> None:
     """Scan positions `start` to `stop` of any engine, making panels a block at a time."""
     batch, table = engine.batch(job, len(job.queries.lines)), engine.stored.table()[start:stop]
     blocks = _blocks(table)
-    panels = _empty_panels(engine.metric, table[blocks[0]])
+    panels = _empty_panels(engine, blocks[0].stop)
     for block in blocks:
         if not job.stop[0]:
             packed = _pack(engine.metric.embedding(table[block]), panels)
             opening, closing = block is blocks[0], block is blocks[-1]
             _scan(batch, packed, start + block.start, _block_for(panels), opening, closing)
-    return _work(batch, len(table))
 
 
 def _block_for(panels: NDArray[Any]) -> Floats:
@@ -64,17 +62,13 @@ def _block_for(panels: NDArray[Any]) -> Floats:
     return aligned_empty((count, *panels.shape[1:]), np.float64)
 
 
-def _work(batch: Batch, rows: int) -> Work:
-    return Work(rows * len(batch.queries.lines), int(batch.lists.states["measured"].sum()))
-
-
 def _blocks(table: NDArray[Any]) -> list[slice]:
     return spans(len(table), PANEL * max(1, BLOCK_VALUES // (PANEL * table.shape[1])))
 
 
-def _empty_panels(metric: Metric, table: NDArray[Any]) -> NDArray[Any]:
-    axes = metric.embedding(table[:1]).shape[1]
-    return aligned_empty((-(-len(table) // PANEL), axes, PANEL), metric.embedding.dtype)
+def _empty_panels(engine: Engine, rows: int) -> NDArray[Any]:
+    shape = -(-rows // PANEL), engine.costs.axes, PANEL
+    return aligned_empty(shape, engine.metric.embedding.dtype)
 
 
 def _pack(points: NDArray[Any], panels: NDArray[Any]) -> NDArray[Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Batch, Found, Queries, list_capacity, make_shortlists
+from nearkin.search.engines.costs import Costs
 from nearkin.search.metrics.catalogue import Metric
 from nearkin.search.request import Request
 from nearkin.search.stored import Stored
@@ -38,22 +39,16 @@ class Job(NamedTuple):
         return self.found.rows.shape[1] + bool(len(self.queries.own_rows))
 
 
-class Work(NamedTuple):
-    """What a job took, summed over its queries."""
-
-    estimated: int  # rows and bounds
-    measured: int  # exact distances
-
-
 class Engine(ABC):
     """Stored rows, laid out for one kind of search. Never changed once built."""
 
     algorithm: ClassVar[str]
-    metric: Metric
-    stored: Stored
+
+    def __init__(self, stored: Stored, metric: Metric) -> None:
+        self.stored, self.metric, self.costs = stored, metric, Costs.of(metric, stored.table())
 
     @abstractmethod
-    def search(self, job: Job) -> Work:
+    def search(self, job: Job) -> object:
         """Answer the job's queries on the calling thread."""
 
     @abstractmethod

@@ -14,19 +14,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.collecting.batch import Batch
-from nearkin.search.collecting.shortlist import close_list, offer_row, open_list, review
-from nearkin.search.engines import costs
+from nearkin.search.collecting.batch import MOST_OFFERED, Batch
+from nearkin.search.collecting.shortlist import close_list, key_of, lower_cutoff, nth_lowest, offer_row, open_list, review
 from nearkin.search.engines.codes import Coded, Grid, encode, fit_grid
+from nearkin.search.engines.costs import USUAL_K
 from nearkin.search.engines.direct import scan_without_panels
-from nearkin.search.engines.engine import Engine, Job, Work
+from nearkin.search.engines.engine import Engine, Job
 from nearkin.search.engines.scores import Coding, add_word, origin_of, score_of, spans_of, start_of
 from nearkin.search.engines.words import TILE_BYTES
 from nearkin.search.metrics.catalogue import Metric
 from nearkin.search.metrics.estimates import from_span, to_span
 from nearkin.search.runtime.compiling import inline, kernel
-from nearkin.search.runtime.lanes import Lanes, bits, first_bit
-from nearkin.search.runtime.memory import aligned_empty, is_raised, load_bytes, read, write
+from nearkin.search.runtime.lanes import Lanes, bits, convert, first_bit, minimum, where
+from nearkin.search.runtime.memory import aligned_empty, is_raised, load_bytes, load_where, read, write
 from nearkin.search.runtime.threads import run_tasks, spans
 from nearkin.search.stored import BLOCK_VALUES, Stored
 
@@ -35,6 +35,7 @@ Words = NDArray[Any]
 TILE_QUERIES = 6
 _SAMPLE_VALUES = 1 << 16
 _CACHED_BYTES = 192 << 10  # every query passes over this many bytes of codes before the next lot
+_SEEDING_BYTES = 24 << 10  # for each neighbour: scoring these costs what listing a few rows does
 _ALL, _NONE = -(2**31), 2**31 - 1  # the lowest scores that let all rows pass, and none
 
 
@@ -56,6 +57,8 @@ class Asking(NamedTuple):
     words: Words  # queries x words, padded to whole tiles
     lowest_scores: Words
     scores: Words  # one tile's, for reading one at a time
+    seeds: NDArray[np.int32]  # for one tile: negated scores, and room for `nth_lowest`
+    seeding: int  # how many panels to seed cut-offs from
     patience: int  # how many rows a query may measure before it is given up
 
 
@@ -64,10 +67,11 @@ class ScreenedScan(Engine):
 
     def __init__(self, stored: Stored, metric: Metric, coding: Coding, threads: int) -> None:
         """Encode rows that are stored in scattered order, so that the first ones are a sample."""
-        self.metric, self.stored, self.coding, table = metric, stored, coding, stored.table()
+        super().__init__(stored, metric)
+        self.coding, self.waste, table = coding, 0.0, stored.table()
         sample = metric.embedding(table[: max(256, min(4096, _SAMPLE_VALUES // stored.columns))])
-        self.axes, word_bytes = sample.shape[1], coding.word_type.itemsize
-        width, length = TILE_BYTES // word_bytes, -(-self.axes * coding.code_type.itemsize // word_bytes)
+        axes, word_bytes = self.costs.axes, coding.word_type.itemsize
+        width, length = TILE_BYTES // word_bytes, -(-axes * coding.code_type.itemsize // word_bytes)
         words = aligned_empty((-(-len(table) // width), length, width), coding.word_type)
         starts = aligned_empty((len(words), width), coding.word_type)
         words[-1] = starts[-1] = 0
@@ -79,31 +83,44 @@ class ScreenedScan(Engine):
             _pack(coded, coded.codes.view(coding.word_type), block.start, self.screen)
             return float(coded.rounding.max())
 
-        roundings = run_tasks(fill, spans(len(table), BLOCK_VALUES // self.axes), threads)
-        self.screen = self.screen._replace(rounding=max(roundings))
+        roundings = run_tasks(fill, spans(len(table), BLOCK_VALUES // axes), threads)
+        self.screen = self.screen._replace(rounding=max(roundings) * (1 + 2.0**-21))
 
-    def search(self, job: Job) -> Work:
-        panels, _, width = self.screen.words.shape
-        count, (first, last) = len(job.queries.lines), job.share.of(panels)
-        start, stop = first * width, min(last * width, len(self.stored.rows))
-        patience = costs.patience(self.metric, stop - start, self.axes, job.wanted)
-        batch, asking = self.batch(job, count), self._ask(job.queries.points, patience)
-        _scan(batch, self.screen, asking, first, last)
-        measured = int(batch.lists.states["measured"].sum())
-        given_up = np.flatnonzero(asking.lowest_scores[:count] == _NONE)
-        if len(given_up) == 0 or job.stop[0]:
-            return Work(0, measured)
-        again = job._replace(queries=job.queries.take(given_up))
-        direct = scan_without_panels(self, again, start, stop)
-        return Work(direct.estimated, measured + direct.measured)
+    def search(self, job: Job) -> None:
+        given_up, _ = self._screen(job)
+        if len(given_up) and not job.stop[0]:
+            again = job._replace(queries=job.queries.take(given_up))
+            scan_without_panels(self, again, *self._positions(job))
 
     def cost(self, k: int) -> float:
-        return costs.screened_scan(self.metric, len(self.stored.rows), self.axes, self.coding.code_type.itemsize, k)
+        return self.costs.screened_scan(k, self.coding) + self.waste * (k / USUAL_K) ** 0.5
+
+    def allow_for(self, trial: Job) -> None:
+        """Find out, while building, what this data's near-ties will add to each query's cost."""
+        given_up, measured = self._screen(trial)
+        needless = max(measured - len(trial.queries.lines) * trial.wanted, 0)
+        # Several rows are listed for each one that is measured.
+        waste = needless * (self.costs.measuring + 100)
+        waste += len(given_up) * self.costs.direct_scan(USUAL_K)
+        self.waste = waste / len(trial.queries.lines)
+
+    def _positions(self, job: Job) -> tuple[int, int]:
+        panels, _, width = self.screen.words.shape
+        first, last = job.share.of(panels)
+        return first * width, min(last * width, len(self.stored.rows))
+
+    def _screen(self, job: Job) -> tuple[NDArray[np.int64], int]:
+        """Answer the queries that the codes serve. Return the rest, and how many rows were measured."""
+        count, (start, stop) = len(job.queries.lines), self._positions(job)
+        batch, asking = self.batch(job, count), self._ask(job.queries.points, stop - start, job.wanted)
+        _scan(batch, self.screen, asking, *job.share.of(len(self.screen.words)))
+        given_up = np.flatnonzero(asking.lowest_scores[:count] == _NONE)
+        return given_up, int(batch.lists.states["measured"].sum())
 
     def _encode(self, points: NDArray[Any]) -> Coded:
         return encode(points, self.screen.grid, self.coding.code_type, self.metric.gauge.estimator)
 
-    def _ask(self, points: NDArray[Any], patience: int) -> Asking:
+    def _ask(self, points: NDArray[Any], rows: int, wanted: int) -> Asking:
         coded, word_type = self._encode(points), self.coding.word_type
         padded = -(-len(points) // TILE_QUERIES) * TILE_QUERIES
         _, length, width = self.screen.words.shape
@@ -111,7 +128,13 @@ class ScreenedScan(Engine):
         words[: len(points)] = coded.codes.view(word_type)[:, :length]
         words ^= self.coding.scoring.query_flip
         scores = np.empty((TILE_QUERIES, width), word_type)
-        return Asking(coded, words, np.full(padded, _NONE, word_type), scores, patience)
+        seeding = min(rows // width, _SEEDING_BYTES * min(wanted, 128) // (length * TILE_BYTES))
+        seed_count = -(-4 * wanted // MOST_OFFERED) * MOST_OFFERED
+        if seeding * width < seed_count:
+            seeding = seed_count = 0
+        seeds = np.empty((TILE_QUERIES, seed_count + MOST_OFFERED), np.int32)
+        patience = self.costs.patience(rows, wanted)
+        return Asking(coded, words, np.full(padded, _NONE, word_type), scores, seeds, seeding, patience)
 
 
 @kernel
@@ -150,27 +173,62 @@ def _passing(scores: Lanes, asking: Asking, query: int) -> int:
 
 
 @inline
-def _score_tile(screen: Screen, asking: Asking, panel: int, query: int) -> int:
-    """Score a panel against six queries. Return a bit for each query that some row passed."""
+def _score_tile(screen: Screen, asking: Asking, panel: int, tile: int) -> tuple[Lanes, ...]:
+    """Score a panel against the six queries from `tile` on."""
     scoring, own = screen.scoring, asking.words
     length, width = screen.words.shape[1:]
     a = b = c = d = e = f = load_bytes(screen.starts, panel * width, TILE_BYTES)
     for word in range(length):
         rows = load_bytes(screen.words, (panel * length + word) * width, TILE_BYTES)
-        at = query * length + word
+        at = tile * length + word
         a = add_word(scoring, a, rows, read(own, at))
         b = add_word(scoring, b, rows, read(own, at + length))
         c = add_word(scoring, c, rows, read(own, at + 2 * length))
         d = add_word(scoring, d, rows, read(own, at + 3 * length))
         e = add_word(scoring, e, rows, read(own, at + 4 * length))
         f = add_word(scoring, f, rows, read(own, at + 5 * length))
-    passed = 0
-    for member, scores in enumerate((a, b, c, d, e, f)):
-        passed |= np.int64(_passing(scores, asking, query + member) != 0) << member
+    return a, b, c, d, e, f
+
+
+@inline
+def _sift_tile(screen: Screen, asking: Asking, panel: int, tile: int) -> int:
+    """Return a bit for each query that some row passed, and if any did, keep the scores."""
+    tile_scores, passed = _score_tile(screen, asking, panel, tile), 0
+    for member, scores in enumerate(tile_scores):
+        passed |= np.int64(_passing(scores, asking, tile + member) != 0) << member
     if passed:
-        for member, scores in enumerate((a, b, c, d, e, f)):
-            write(asking.scores, member * width, scores)
+        for member, scores in enumerate(tile_scores):
+            write(asking.scores, member * screen.words.shape[2], scores)
     return passed
+
+
+@inline
+def _seed_tile(batch: Batch, screen: Screen, asking: Asking, first: int, last: int, tile: int) -> None:
+    """Give six queries a first cut-off from the panels `first` to `last`, without listing a row.
+
+    Each of a few times k *seeds* keeps the best score among its own rows, which takes no branch.
+    The k-th best seed is nearly the k-th best row. Clipped rows are left out, as their scores
+    bound nothing from above.
+    """
+    seeds, width = asking.seeds, screen.words.shape[2]
+    count, at = seeds.shape[1] - MOST_OFFERED, 0
+    seeds[:] = _NONE
+    for panel in range(first, last):
+        tile_scores = _score_tile(screen, asking, panel, tile)
+        everyone = tile_scores[0] == tile_scores[0]
+        unclipped = load_where(screen.moved, panel * width, everyone) <= screen.rounding
+        for member, scores in enumerate(tile_scores):
+            place = member * seeds.shape[1] + at
+            keys = where(unclipped, 0 - convert(scores, np.int32), _NONE)
+            write(seeds, place, minimum(keys, load_where(seeds, place, everyone)))
+        at = at + width if at + width < count else 0
+    for query in range(tile, min(tile + TILE_QUERIES, len(batch.queries.lines))):
+        key = nth_lowest(seeds, (query - tile) * seeds.shape[1], count, batch.lists.wanted)
+        if key != _NONE:
+            high = spans_of(screen.scoring, _origin(screen, asking, query), -key)[1]
+            high += screen.rounding + read(asking.coded.moved, query)
+            ceiling = from_span(batch.gauge.estimator, high * screen.grid.step)
+            lower_cutoff(batch, query, key_of(ceiling) + 1)
 
 
 @inline
@@ -199,6 +257,9 @@ def _scan(batch: Batch, screen: Screen, asking: Asking, first: int, last: int) -
     queries = len(batch.queries.lines)
     for query in range(queries):
         open_list(batch, query, query)
+    for tile in range(0, queries if asking.seeding else 0, TILE_QUERIES):
+        _seed_tile(batch, screen, asking, first, first + asking.seeding, tile)
+    for query in range(queries):
         _set_lowest_score(batch, screen, asking, query)
     together = max(1, _CACHED_BYTES // (screen.words.shape[1] * TILE_BYTES))
     for block in range(first, last, together):
@@ -206,7 +267,7 @@ def _scan(batch: Batch, screen: Screen, asking: Asking, first: int, last: int) -
             return
         for tile in range(0, queries, TILE_QUERIES):
             for panel in range(block, min(block + together, last)):
-                passed = _score_tile(screen, asking, panel, tile)
+                passed = _sift_tile(screen, asking, panel, tile)
                 while passed:
                     _offer_passing(batch, screen, asking, panel, tile + first_bit(passed))
                     passed &= passed - 1

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Batch, Floats
 from nearkin.search.collecting.shortlist import close_list, open_list
-from nearkin.search.engines import costs
 from nearkin.search.engines.balls import make_balls
 from nearkin.search.engines.boxes import make_boxes
-from nearkin.search.engines.engine import Engine, Job, Share, Work
+from nearkin.search.engines.engine import Engine, Job, Share
 from nearkin.search.engines.nodes import FAN, Nodes, make_nodes
 from nearkin.search.engines.panels import PANEL, estimate_panel, offer_panel
 from nearkin.search.engines.partition import DEEPEST, partition
@@ -40,25 +39,34 @@ class Layout(NamedTuple):
 class Tree(Engine):
     make_bounds: ClassVar[Callable[..., Any]]
 
-    def __init__(self, source: Source, metric: Metric, threads: int) -> None:
+    def __init__(
+        self, source: Source, metric: Metric, threads: int, reach: float | None = None
+    ) -> None:
         embedding = metric.embedding
         points, order, cuts = partition(source.table, embedding, embedding.dtype, PANEL, threads)
         nodes = make_nodes(cuts)
         bounds = type(self).make_bounds(points, nodes, metric.gauge.estimator, threads)
-        self.metric, self.layout = metric, Layout(points, nodes, bounds)
         if embedding.moves_rows():
-            self.stored = source.store(order, threads)
+            stored = source.store(order, threads)
         else:
             rows = source.row_numbers(order)
-            self.stored = Stored(points.ravel(), 1, points.shape[1], len(points), rows, source.twins)
+            stored = Stored(points.ravel(), 1, points.shape[1], len(points), rows, source.twins)
+        super().__init__(stored, metric)
+        self.layout, self.reach = Layout(points, nodes, bounds), reach or self.costs.usual_reach()
 
-    def search(self, job: Job) -> Work:
+    def search(self, job: Job) -> int:
+        """Answer the job's queries, and return how many estimates that took."""
         path, pending = np.empty(DEEPEST, np.int64), np.empty((DEEPEST, FAN))
-        return Work(*_walk_all(self.batch(job, 1), self.layout, job.share, path, pending))
+        return _walk_all(self.batch(job, 1), self.layout, job.share, path, pending)
+
+    def most_estimates(self) -> int:
+        """Return how many estimates a query makes if it can exclude nothing."""
+        edges, children = self.layout.nodes
+        leaves = np.count_nonzero((children == 0) & (np.diff(edges) > 0))
+        return children.size + int(leaves) * PANEL
 
     def cost(self, k: int) -> float:
-        axes = len(self.layout.points)
-        return costs.tree(self.metric, costs.usual_visits(len(self.stored.rows), axes, k), axes, k)
+        return self.costs.tree(k, self.reach)
 
     def queries_per_job(self, k: int) -> int:
         return max(1, min(8192, (1 << 18) // self.stored.columns))
@@ -128,13 +136,12 @@ def _walk(
 @kernel
 def _walk_all(
     batch: Batch, layout: Layout, share: Share, path: NDArray[np.int64], pending: Floats
-) -> tuple[int, int]:
-    estimated = measured = 0
+) -> int:
+    estimated = 0
     for query in range(len(batch.queries.lines)):
         if is_raised(batch.stop):
             break
         open_list(batch, 0, query)
         estimated += _walk(batch, layout, share, batch.queries.points[query], path, pending)
         close_list(batch, 0)
-        measured += batch.lists.states[0].measured
-    return estimated, measured
+    return estimated

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,8 @@ _HIGHEST_SUMMED_POWER = 32
 
 @dataclass(frozen=True)
 class Metric:
-    """A metric fitted to the stored rows. `name` and `params` are enough to make it again."""
+    """A metric fitted to the stored rows. `params` include whatever was estimated from them."""
 
-    name: str
     gauge: Gauge
     embedding: Embedding
     params: dict[str, Any] = field(default_factory=dict)
@@ -57,12 +57,12 @@ def make_metric(name: str, p: float | None, params: Mapping[str, Any] | None, ro
     if p is not None:
         given["p"] = parameters.agreed_power(p, given.get("p"))
     if name in _POWERS and given.get("p") == _POWERS[name]:
-        del given["p"]
+        del given["p"]  # it only repeats what the name says
     for key in given.keys() - set(accepted):
         takes = f"It takes {' and '.join(accepted)}." if accepted else "It takes none."
         hint = " For another power, use metric='minkowski'." if key == "p" else ""
         raise ValueError(f"The {name} metric has no parameter {key!r}. {takes}{hint}")
-    return maker(rows, **given)
+    return maker(rows, **given, **({'p': _POWERS[name]} if name in _POWERS else {}))
 
 
 def _rounding(rows: Rows) -> float:
@@ -112,10 +112,7 @@ def _minkowski(rows: Rows, p: Any = 2.0, w: Any = None, *, squared: bool = False
         embedding = embeddings.Scaling(storage_dtype(rows), _centre(rows), scales * unit)
         error += embedding.relative_error**concavity
     gauge = _gauge(formula, estimator, error, unit**concavity)
-    if squared:
-        del params["p"]
-    name = "sqeuclidean" if squared else "minkowski"
-    return Metric(name, gauge, embedding, params, concavity=concavity)
+    return Metric(gauge, embedding, params, concavity=concavity)
 
 
 def _standardised(rows: Rows, V: Any = None) -> Metric:
@@ -123,7 +120,7 @@ def _standardised(rows: Rows, V: Any = None) -> Metric:
     variances = parameters.per_column(given, rows.shape[1], "V (the variances)")
     weights = np.divide(1, variances, out=np.zeros_like(variances), where=variances > 0)
     weighted = _minkowski(rows, 2.0, weights)
-    return Metric("seuclidean", weighted.gauge, weighted.embedding, {"V": variances})
+    return Metric(weighted.gauge, weighted.embedding, {"V": variances})
 
 
 def _mahalanobis(rows: Rows, V: Any = None, VI: Any = None) -> Metric:
@@ -139,45 +136,37 @@ def _mahalanobis(rows: Rows, V: Any = None, VI: Any = None) -> Metric:
     estimator = estimates.Squares(_rounding(rows))
     error = estimator.error + embedding.relative_error
     gauge = _gauge(formulas.Mahalanobis(directions), estimator, error, unit)
-    return Metric("mahalanobis", gauge, embedding, {key: matrix})
+    return Metric(gauge, embedding, {key: matrix})
 
 
 def _cosine(rows: Rows) -> Metric:
     rounding = _rounding(rows)
     gauge = _gauge(formulas.Cosine(rows.shape[1]), estimates.Squares(rounding), rounding)
-    return Metric("cosine", gauge, embeddings.Normalising(storage_dtype(rows)), check=check_directions)
+    return Metric(gauge, embeddings.Normalising(storage_dtype(rows)), check=check_directions)
 
 
 def _hamming(rows: Rows) -> Metric:
     rounding = _rounding(rows)
     gauge = _gauge(formulas.Hamming(rows.shape[1]), estimates.Mismatches(rounding), rounding)
-    return Metric("hamming", gauge, Embedding(storage_dtype(rows)))
+    return Metric(gauge, Embedding(storage_dtype(rows)))
 
 
 def _haversine(rows: Rows) -> Metric:
     rounding = _rounding(rows)
     gauge = _gauge(formulas.Haversine(), estimates.Squares(rounding), rounding)
     # Points stay float64 whatever the rows are: float32 would blur the globe by half a metre.
-    return Metric("haversine", gauge, embeddings.Sphere(np.dtype(np.float64)), check=check_radians)
+    return Metric(gauge, embeddings.Sphere(np.dtype(np.float64)), check=check_radians)
 
 
-_POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
+_POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf, "sqeuclidean": 2.0}
 
 # name: (maker, its parameters, the other spellings that scikit-learn and SciPy accept)
 _MAKERS: dict[str, tuple[Callable[..., Metric], tuple[str, ...], str]] = {
-    "euclidean": (lambda rows, w=None: _minkowski(rows, 2.0, w), ("w",), "l2 euclid eu e"),
-    "manhattan": (lambda rows, w=None: _minkowski(rows, 1.0, w), ("w",), "l1 cityblock cblock cb c"),
-    "chebyshev": (
-        lambda rows, w=None: _minkowski(rows, math.inf, w),
-        ("w",),
-        "infinity chebychev cheby cheb ch",
-    ),
+    "euclidean": (_minkowski, ("w",), "l2 euclid eu e"),
+    "sqeuclidean": (partial(_minkowski, squared=True), ("w",), "sqeuclid sqe"),
+    "manhattan": (_minkowski, ("w",), "l1 cityblock cblock cb c"),
+    "chebyshev": (_minkowski, ("w",), "infinity chebychev cheby cheb ch"),
     "minkowski": (_minkowski, ("p", "w"), "p pnorm mi m"),
-    "sqeuclidean": (
-        lambda rows, w=None: _minkowski(rows, 2.0, w, squared=True),
-        ("w",),
-        "sqeuclid sqe",
-    ),
     "seuclidean": (_standardised, ("V",), "se s"),
     "mahalanobis": (_mahalanobis, ("V", "VI"), "mahal mah"),
     "cosine": (_cosine, (), "cos"),
