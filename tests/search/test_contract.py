@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
-
 from oracle import assert_nearest, assert_within, ranked
 
 WEIGHTS = np.array([1, 0, 3, 0.25, 1e-3, 40])
@@ -53,7 +52,9 @@ def test_every_metric_on_awkward_data(build, rng, name):
         assert_within(index.query_radius(Q, radii), expected, radii)
 
 
-@pytest.mark.parametrize("name", ["euclidean", "weighted euclidean", "weighted manhattan", "cosine"])
+@pytest.mark.parametrize(
+    "name", ["euclidean", "weighted euclidean", "weighted manhattan", "cosine"]
+)
 def test_float32_rows_with_float64_queries(build, rng, name):
     metric, params = METRICS[name]
     for table in awkward_tables(rng, 900, 6):
@@ -144,7 +145,9 @@ def test_a_few_queries_share_out_the_rows(build, rng, monkeypatch):
     Q = np.r_[X[:2] + 0.5, [[1e9] * 8]]
     index, expected = build(X, n_jobs=3), ranked(X, Q)
     shares, search = [], index._engine.search
-    monkeypatch.setattr(index._engine, "search", lambda job: (shares.append(job.share), search(job)))
+    monkeypatch.setattr(
+        index._engine, "search", lambda job: (shares.append(job.share), search(job))
+    )
     assert_nearest(index.query(Q, 20), expected)
     assert sorted(shares) == [(0, 3), (1, 3), (2, 3)]
     assert_within(index.query_radius(Q, 1.5), expected, 1.5)

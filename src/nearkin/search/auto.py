@@ -88,7 +88,10 @@ def _best_scan(costs: Costs, metric: Metric, queries: int, k: int) -> tuple[floa
 
 def _build_scan(source: Source, metric: Metric, queries: int, k: int, threads: int) -> Engine:
     """Take the fastest coding that this data does not defeat, or else scan directly."""
-    costs, stored = Costs.of(metric, source.table), source.store(scattered(len(source.table)), threads)
+    costs, stored = (
+        Costs.of(metric, source.table),
+        source.store(scattered(len(source.table)), threads),
+    )
     codings = codings_for(metric.gauge.estimator, costs.axes)
     for coding, finer in zip(codings, [*codings[1:], None], strict=False):
         if _scan_time(costs, coding, queries, k) > _scan_time(costs, None, queries, k):

@@ -75,7 +75,9 @@ class Index:
         threads = thread_count(n_jobs)
         rows = as_rows(X, "X", threads)
         if rows.size == 0:
-            raise ValueError(f"X needs at least one row and one column, but has shape {rows.shape}.")
+            raise ValueError(
+                f"X needs at least one row and one column, but has shape {rows.shape}."
+            )
         dtype = storage_dtype(rows)
         fitted = make_metric(metric, p, metric_params, rows)
         if fitted.check is not None:
@@ -137,12 +139,12 @@ class Index:
 
     def __repr__(self) -> str:
         rows, columns = self.shape
-        return f"<Index of {rows:,} x {columns:,}, metric={self.metric!r}, algorithm={self.algorithm!r}>"
+        return f"<Index of {rows:,} x {columns:,} rows, {self.metric}, {self.algorithm}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the rows and the frozen metric, not a layout that is tuned to this processor."""
         stored = self._engine.stored
-        options = {
+        options: dict[str, Any] = {
             "metric": self.metric,
             "metric_params": self._engine.metric.params,
             "algorithm": self._asked_algorithm,

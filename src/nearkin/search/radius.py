@@ -42,7 +42,12 @@ def find_within(engine: Engine, request: Request, threads: int) -> _Answers:
 
 
 def _answer(
-    engine: Engine, request: Request, asked: NDArray[Any], room: int, answers: _Answers, threads: int
+    engine: Engine,
+    request: Request,
+    asked: NDArray[Any],
+    room: int,
+    answers: _Answers,
+    threads: int,
 ) -> None:
     stored = engine.stored.row_count
     while len(asked):

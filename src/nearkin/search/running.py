@@ -18,8 +18,11 @@ _LEAST_SHARE = 1024
 
 
 def find_nearest(engine: Engine, request: Request, k: int, threads: int) -> Found:
-    """Return the `k` nearest rows to each query, or fewer if its radius holds fewer."""
-    found = Found.empty(request.size, k)
+    """Return the `k` nearest rows to each query.
+
+    Queries with a radius may have fewer, so `counts` is returned for those, and else is empty.
+    """
+    found = Found.empty(request.size, k, counted=bool(len(request.radii)))
     size = min(_ROUND_QUERIES, max(_ROUND_VALUES // engine.stored.columns, 1024 * threads))
     for lines in spans(request.size, size):
         answers = Found(found.distances[lines], found.rows[lines], found.counts[lines])
@@ -47,12 +50,14 @@ def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> 
     # Equal jobs, a whole number to each thread.
     lanes = threads if parts == 1 else 1
     jobs = -(-count // (engine.queries_per_job(k) * lanes)) * lanes
-    answers = [found] if parts == 1 else [Found.empty(count, k) for _ in range(parts)]
+    answers = [found] if parts == 1 else [Found.empty(count, k, counted=True) for _ in range(parts)]
 
     def search(task: tuple[slice, int]) -> None:
         block, part = task
         chosen = block if order is None else order[block]
-        lines = np.arange(block.start, block.stop) if order is None else order[block].astype(np.int64)
+        lines = (
+            np.arange(block.start, block.stop) if order is None else order[block].astype(np.int64)
+        )
         queries = make_queries(engine.metric, request.take(chosen), lines)
         engine.search(Job(queries, answers[part], Share(part, parts), stop))
 
@@ -69,4 +74,4 @@ def _merge(parts: list[Found], found: Found) -> None:
         part.distances[unused], part.rows[unused] = np.inf, np.iinfo(np.int64).max
     distances, rows, counts = zip(*parts, strict=True)
     found.distances[:], found.rows[:] = merge_parts(np.hstack(distances), np.hstack(rows), k)
-    found.counts[:] = np.minimum(sum(counts), k)
+    found.counts[:] = np.minimum(sum(counts), k)[: len(found.counts)]

@@ -82,7 +82,9 @@ def scattered(count: int, taken: int | None = None) -> Integers:
     step = int(count * 0.6180339887498949) or 1
     while np.gcd(step, count) != 1:
         step += 1
-    return (np.arange(count if taken is None else min(taken, count)) * step % count).astype(np.int32)
+    return (np.arange(count if taken is None else min(taken, count)) * step % count).astype(
+        np.int32
+    )
 
 
 def distinct_rows(table: Rows, dtype: np.dtype[Any]) -> Source:
@@ -126,7 +128,7 @@ def _same(first: Rows, second: Rows) -> bool:
 def _link_twins(table: Rows, start: int, stop: int, slots: Integers, twins: Integers) -> None:
     """Enter rows into a hash table from the last, so each slot ends with its lowest row."""
     for row in range(stop - 1, start - 1, -1):
-        slot = np.int64((_hash(table[row]) * np.uint64(len(slots))) >> np.uint64(32))
+        slot: Any = np.int64((_hash(table[row]) * np.uint64(len(slots))) >> np.uint64(32))
         while slots[slot] >= 0 and not _same(table[slots[slot]], table[row]):
             slot = slot + 1 if slot + 1 < len(slots) else 0
         twins[row] = slots[slot]

@@ -49,23 +49,28 @@ def _as_numbers(given: Any, name: str) -> Rows:
         raise ValueError(f"{name} must be 2-D, rows x columns, but has shape {array.shape}.{hint}")
     if len(array) > MOST_ROWS:
         raise ValueError(f"{name} has {len(array):,} rows, but the limit is {MOST_ROWS:,}.")
+    if array.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must hold real numbers, but its type is {array.dtype}.")
+    check_nothing_lost(given, array, name)
+    return _from_objects(array, name) if array.dtype.kind == "O" else array
+
+
+def check_nothing_lost(given: Any, array: Rows, name: str) -> None:
+    """Refuse what NumPy drops unsaid in making `array`: a mask, or an integer's last digits."""
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         row, column = np.argwhere(np.ma.getmaskarray(given))[0]
         raise ValueError(f"{name} has a masked cell at row {row}, column {column}. {_FILL_IT}")
-    if array.dtype.kind == "O":
-        return _from_objects(array, name)
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold real numbers, but its type is {array.dtype}.")
-    if array.dtype.kind == "f" and not isinstance(given, np.ndarray):
-        _check_mixed_integers(given, array, name)
-    return array
-
-
-def _check_mixed_integers(given: Any, array: Rows, name: str) -> None:
-    """Catch the integers that NumPy rounded when it merged a list or a frame into floats."""
-    if array.dtype == np.float64 and _first_cell(array, _beyond_exact, 1):
-        cells = given.astype(object) if hasattr(given, "astype") else given
-        _from_objects(np.asarray(cells, dtype=object), name)
+    if array.dtype != np.float64 or getattr(given, "dtype", None) == np.float64:
+        return
+    if _first_cell(
+        array, _beyond_exact, 1
+    ):  # integers were mixed with floats, in a list or a frame
+        cells = given.rows() if hasattr(given, "rows") else given
+        cells = np.asarray(cells.astype(object) if hasattr(cells, "astype") else cells, object)
+        for row, column in np.argwhere(np.abs(array) >= _EXACT_INTEGERS):
+            value = cells[row, column]
+            if isinstance(value, Integral) and int(value) != int(array[row, column]):
+                raise ValueError(_describe(value, (row, column), name))
 
 
 def _from_objects(cells: Rows, name: str) -> Rows:
@@ -126,8 +131,8 @@ def _describe(value: Any, cell: tuple[int, int], name: str) -> str:
     place = f"at row {cell[0]}, column {cell[1]}"
     if isinstance(value, Integral):
         return (
-            f"{name} has the integer {value} {place}, which float64 would merge with nearby "
-            "integers. Subtract an offset or use coarser units."
+            f"{name} has the integer {value} {place}, which float64 would round, and so merge "
+            "with nearby integers. Subtract an offset or use coarser units."
         )
     if not isinstance(value, Real):
         return f"{name} has {value!r} {place}, which is not a number."
@@ -181,7 +186,9 @@ def as_count(k: Any, available: int, *, own_row_left_out: bool) -> int:
         raise ValueError(f"k must be at least 1; got {count}.")
     if count > available - own_row_left_out:
         own = ", and each leaves itself out" if own_row_left_out else ""
-        raise ValueError(f"k={count} is more than there are: the index holds {available} rows{own}.")
+        raise ValueError(
+            f"k={count} is more than there are: the index holds {available} rows{own}."
+        )
     return count
 
 
@@ -189,7 +196,9 @@ def as_radii(r: Any, queries: int) -> NDArray[np.float64]:
     """Return a radius for each query, from one number or one per query."""
     radii = np.asarray(r)
     if radii.dtype.kind not in "iuf" or radii.shape not in ((), (queries,)):
-        raise ValueError(f"r must be a number, or one for each of the {queries} queries; got {r!r}.")
+        raise ValueError(
+            f"r must be a number, or one for each of the {queries} queries; got {r!r}."
+        )
     if not (radii >= 0).all():
         raise ValueError(f"r must be 0 or more; got {radii[~(radii >= 0)].flat[0]}.")
     return np.broadcast_to(radii.astype(np.float64, copy=False), (queries,))

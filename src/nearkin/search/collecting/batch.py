@@ -37,7 +37,7 @@ class Queries(NamedTuple):
     lines: Longs  # where in `Found` each answer goes
 
     def take(self, chosen: Longs) -> "Queries":
-        return Queries(*(field[chosen] if len(field) else field for field in self))
+        return Queries._make(field[chosen] if len(field) else field for field in self)
 
 
 class Found(NamedTuple):
@@ -45,11 +45,12 @@ class Found(NamedTuple):
 
     distances: Floats
     rows: Longs
-    counts: Longs
+    counts: Longs  # empty if every line is sure to be full
 
     @classmethod
-    def empty(cls, lines: int, k: int) -> "Found":
-        return cls(np.empty((lines, k)), np.empty((lines, k), np.int64), np.empty(lines, np.int64))
+    def empty(cls, lines: int, k: int, *, counted: bool = False) -> "Found":
+        counts = np.empty(lines * counted, np.int64)
+        return cls(np.empty((lines, k)), np.empty((lines, k), np.int64), counts)
 
 
 class Shortlists(NamedTuple):

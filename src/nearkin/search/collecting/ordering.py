@@ -46,7 +46,9 @@ def sort_results(distances: Floats, labels: Labels, count: int) -> int:
     while width < count:
         for start in range(0, count, 2 * width):
             middle, stop = min(start + width, count), min(start + 2 * width, count)
-            _merge(distances, labels, source + start, source + middle, source + stop, target + start)
+            _merge(
+                distances, labels, source + start, source + middle, source + stop, target + start
+            )
         source, target, width = target, source, 2 * width
     return source
 
@@ -81,7 +83,9 @@ def _merge(distances: Floats, labels: Labels, left: int, right: int, stop: int, 
         _move(distances, labels, choose(ahead, left_end, right_end), out_end)
         left_end, right_end, out_end = left_end - ahead, right_end - 1 + ahead, out_end - 1
     for at in range(out, out_end + 1):
-        ahead = (right <= right_end) & ((left > left_end) | _is_ahead(distances, labels, right, left))
+        ahead = (right <= right_end) & (
+            (left > left_end) | _is_ahead(distances, labels, right, left)
+        )
         _move(distances, labels, choose(ahead, right, left), at)
         left, right = left + 1 - ahead, right + ahead
 

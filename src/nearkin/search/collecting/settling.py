@@ -71,4 +71,5 @@ def write_answer(batch: Batch, query: int, start: int, count: int) -> None:
             count -= 1
             distance, label = read(distances, start + count), read(labels, start + count)
         replace_first(distances, labels, start, count, distance, label)
-    write(found.counts, line, written)
+    if len(found.counts):
+        write(found.counts, line, written)

@@ -68,7 +68,9 @@ def open_list(batch: Batch, slot: int, query: int) -> None:
 
 
 @inline
-def _enter(lists: Shortlists, slot: int, place: int, floor: int, ceiling: int, position: int) -> None:
+def _enter(
+    lists: Shortlists, slot: int, place: int, floor: int, ceiling: int, position: int
+) -> None:
     write(lists.entries, _start(lists, slot, _FLOORS) + place, floor)
     write(lists.entries, _start(lists, slot, _CEILINGS) + place, ceiling)
     write(lists.entries, _start(lists, slot, _POSITIONS) + place, position)
@@ -86,7 +88,9 @@ def offer_row(lists: Shortlists, slot: int, floor: float, ceiling: float, positi
     state, ceiling_key = lists.states[slot], key_of(ceiling) + 1
     _enter(lists, slot, state.count, key_of(floor), ceiling_key, position)
     state.count += 1
-    write(lists.ladders, slot * RUNGS, _climb(load(lists.ladders, slot * RUNGS, RUNGS), ceiling_key))
+    write(
+        lists.ladders, slot * RUNGS, _climb(load(lists.ladders, slot * RUNGS, RUNGS), ceiling_key)
+    )
 
 
 @inline
@@ -180,7 +184,9 @@ def _settle_list(batch: Batch, slot: int) -> int:
     state.measured += state.count
     positions = lists.entries[slot, _POSITIONS, : state.count]
     query = batch.queries.values[state.query]
-    return settle(batch.gauge.formula, batch.stored, query, positions, lists.distances, lists.labels)
+    return settle(
+        batch.gauge.formula, batch.stored, query, positions, lists.distances, lists.labels
+    )
 
 
 @subroutine

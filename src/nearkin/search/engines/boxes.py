@@ -47,7 +47,11 @@ def make_boxes(points: NDArray[Any], nodes: Nodes, _estimator: Any, threads: int
     """Enclose the leaves, and then each node from its children."""
     sides = aligned_empty((len(nodes.edges), len(points), 2, FAN), points.dtype)
     blocks = spans(len(sides), _TASK_VALUES // len(points))
-    run_tasks(lambda block: _enclose_leaves(points, nodes, block.start, block.stop, sides), blocks, threads)
+    run_tasks(
+        lambda block: _enclose_leaves(points, nodes, block.start, block.stop, sides),
+        blocks,
+        threads,
+    )
     _enclose_nodes(nodes, sides)
     return Boxes(sides)
 

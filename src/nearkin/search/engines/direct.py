@@ -81,7 +81,9 @@ def _pack(points: NDArray[Any], panels: NDArray[Any]) -> NDArray[Any]:
 
 
 @kernel
-def _scan(batch: Batch, panels: NDArray[Any], first: int, block: Floats, opening: bool, closing: bool) -> None:
+def _scan(
+    batch: Batch, panels: NDArray[Any], first: int, block: Floats, opening: bool, closing: bool
+) -> None:
     """Offer each query the panels, which start at position `first`."""
     queries, size = len(batch.queries.lines), panels.shape[1] * PANEL
     for query in range(queries * opening):

@@ -16,13 +16,18 @@ class Nodes(NamedTuple):
     """Node 0 is the root, and a node comes before its children."""
 
     edges: Integers  # nodes x 9: child c holds the positions edges[c] to edges[c + 1]
-    children: Integers  # nodes x 8: the child's node, or 0 for a leaf. Unused ones are empty leaves.
+    children: (
+        Integers  # nodes x 8: the child's node, or 0 for a leaf. Unused ones are empty leaves.
+    )
 
 
 def make_nodes(cuts: NDArray[np.uint8]) -> Nodes:
     """Build the nodes over a partition."""
     starts = np.concatenate([[0], np.flatnonzero(cuts != 0), [len(cuts)]])
-    edges, children = np.empty((len(starts), FAN + 1), np.int32), np.empty((len(starts), FAN), np.int32)
+    edges, children = (
+        np.empty((len(starts), FAN + 1), np.int32),
+        np.empty((len(starts), FAN), np.int32),
+    )
     count = _group_leaves(cuts[starts[:-1]], edges, children)
     return Nodes(starts.astype(np.int32)[edges[:count]], children[:count].copy())
 

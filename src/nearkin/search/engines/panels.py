@@ -23,7 +23,9 @@ PANEL = 32
 
 
 @inline
-def estimate_panel(estimator: Any, points: NDArray[Any], start: int, step: int, point: Floats) -> Lanes:
+def estimate_panel(
+    estimator: Any, points: NDArray[Any], start: int, step: int, point: Floats
+) -> Lanes:
     """Return the estimate from `point` to each point of a panel."""
     total = splat(0.0, PANEL)
     for axis in range(len(point)):

@@ -17,11 +17,27 @@ from nearkin.search.metrics import estimates
 from nearkin.search.runtime.compiling import method
 from nearkin.search.runtime.lanes import Lanes
 
-add_word = method("add_word")  # (scoring, scores, rows' words, query's word) -> scores
-start_of = method("start_of")  # (scoring, a row's sum of squared codes) -> its score so far
-origin_of = method("origin_of")  # (scoring, a query's sum of squared codes, and of codes)
-spans_of = method("spans_of")  # (scoring, origin, score) -> least and greatest span, in steps
-score_of = method("score_of")  # (scoring, origin, span) -> no more than any score that near
+
+def _half_square(_scoring: Any, squares: float) -> Any:
+    return -(np.int64(squares) >> 1)
+
+
+def _roots(_scoring: Any, origin: float, score: int) -> tuple[float, float]:
+    squared = origin - 2.0 * score
+    return math.sqrt(max(squared, 0.0)), math.sqrt(squared + 1.0)
+
+
+# (scoring, scores, the rows' words, the query's word) -> scores
+add_word = method("add_word")
+# (scoring, a query's sum of squared codes, its sum of codes) -> origin
+origin_of = method("origin_of")
+# The defaults are for sums of squares.
+# (scoring, a row's sum of squared codes) -> the score that it starts from
+start_of = method("start_of", _half_square)
+# (scoring, origin, score) -> the least and the greatest span, in steps
+spans_of = method("spans_of", _roots)
+# (scoring, origin, span) -> the score of a row that far away
+score_of = method("score_of", lambda _scoring, origin, span: (origin - span * span) / 2)
 
 _ADD_128 = -0x7F7F7F7F7F7F7F80  # flipping each byte's top bit makes it unsigned
 
@@ -35,18 +51,8 @@ class ShortProducts(NamedTuple):
     def add_word(self, scores: Lanes, rows: Lanes, word: int) -> Lanes:
         return words.add_short_products(scores, rows, word)
 
-    def start_of(self, squares: float) -> int:
-        return -(np.int64(squares) >> 1)
-
     def origin_of(self, squares: float, _total: float) -> float:
         return squares
-
-    def spans_of(self, origin: float, score: int) -> tuple[float, float]:
-        squared = origin - 2.0 * score
-        return math.sqrt(max(squared, 0.0)), math.sqrt(squared + 1.0)
-
-    def score_of(self, origin: float, span: float) -> float:
-        return (origin - span * span) / 2
 
 
 class ByteProducts(NamedTuple):
@@ -60,10 +66,6 @@ class ByteProducts(NamedTuple):
 
     def origin_of(self, squares: float, total: float) -> float:
         return squares + 256.0 * total
-
-    start_of = ShortProducts.start_of
-    spans_of = ShortProducts.spans_of
-    score_of = ShortProducts.score_of
 
 
 class ByteDifferences(NamedTuple):

@@ -15,7 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import MOST_OFFERED, Batch
-from nearkin.search.collecting.shortlist import close_list, key_of, lower_cutoff, nth_lowest, offer_row, open_list, review
+from nearkin.search.collecting.shortlist import (
+    close_list,
+    key_of,
+    lower_cutoff,
+    nth_lowest,
+    offer_row,
+    open_list,
+    review,
+)
 from nearkin.search.engines.codes import Coded, Grid, encode, fit_grid
 from nearkin.search.engines.costs import USUAL_K
 from nearkin.search.engines.direct import scan_without_panels
@@ -26,7 +34,14 @@ from nearkin.search.metrics.catalogue import Metric
 from nearkin.search.metrics.estimates import from_span, to_span
 from nearkin.search.runtime.compiling import inline, kernel
 from nearkin.search.runtime.lanes import Lanes, bits, convert, first_bit, minimum, where
-from nearkin.search.runtime.memory import aligned_empty, is_raised, load_bytes, load_where, read, write
+from nearkin.search.runtime.memory import (
+    aligned_empty,
+    is_raised,
+    load_bytes,
+    load_where,
+    read,
+    write,
+)
 from nearkin.search.runtime.threads import run_tasks, spans
 from nearkin.search.stored import BLOCK_VALUES, Stored
 
@@ -110,9 +125,12 @@ class ScreenedScan(Engine):
         return first * width, min(last * width, len(self.stored.rows))
 
     def _screen(self, job: Job) -> tuple[NDArray[np.int64], int]:
-        """Answer the queries that the codes serve. Return the rest, and how many rows were measured."""
+        """Answer the queries that the codes serve. Return the rest, and the rows measured."""
         count, (start, stop) = len(job.queries.lines), self._positions(job)
-        batch, asking = self.batch(job, count), self._ask(job.queries.points, stop - start, job.wanted)
+        batch, asking = (
+            self.batch(job, count),
+            self._ask(job.queries.points, stop - start, job.wanted),
+        )
         _scan(batch, self.screen, asking, *job.share.of(len(self.screen.words)))
         given_up = np.flatnonzero(asking.lowest_scores[:count] == _NONE)
         return given_up, int(batch.lists.states["measured"].sum())
@@ -134,7 +152,9 @@ class ScreenedScan(Engine):
             seeding = seed_count = 0
         seeds = np.empty((TILE_QUERIES, seed_count + MOST_OFFERED), np.int32)
         patience = self.costs.patience(rows, wanted)
-        return Asking(coded, words, np.full(padded, _NONE, word_type), scores, seeds, seeding, patience)
+        return Asking(
+            coded, words, np.full(padded, _NONE, word_type), scores, seeds, seeding, patience
+        )
 
 
 @kernel
@@ -195,7 +215,7 @@ def _sift_tile(screen: Screen, asking: Asking, panel: int, tile: int) -> int:
     """Return a bit for each query that some row passed, and if any did, keep the scores."""
     tile_scores, passed = _score_tile(screen, asking, panel, tile), 0
     for member, scores in enumerate(tile_scores):
-        passed |= np.int64(_passing(scores, asking, tile + member) != 0) << member
+        passed |= int(_passing(scores, asking, tile + member) != 0) << member
     if passed:
         for member, scores in enumerate(tile_scores):
             write(asking.scores, member * screen.words.shape[2], scores)
@@ -203,7 +223,9 @@ def _sift_tile(screen: Screen, asking: Asking, panel: int, tile: int) -> int:
 
 
 @inline
-def _seed_tile(batch: Batch, screen: Screen, asking: Asking, first: int, last: int, tile: int) -> None:
+def _seed_tile(
+    batch: Batch, screen: Screen, asking: Asking, first: int, last: int, tile: int
+) -> None:
     """Give six queries a first cut-off from the panels `first` to `last`, without listing a row.
 
     Each of a few times k *seeds* keeps the best score among its own rows, which takes no branch.

@@ -17,7 +17,15 @@ from nearkin.search.engines.partition import DEEPEST, partition
 from nearkin.search.metrics.catalogue import Metric
 from nearkin.search.request import Request
 from nearkin.search.runtime.compiling import inline, kernel, method
-from nearkin.search.runtime.lanes import Lanes, bits, lane_numbers, lowest, minimum, reinterpret, where
+from nearkin.search.runtime.lanes import (
+    Lanes,
+    bits,
+    lane_numbers,
+    lowest,
+    minimum,
+    reinterpret,
+    where,
+)
 from nearkin.search.runtime.memory import is_raised, load, read, write
 from nearkin.search.stored import Source, Stored
 from nearkin.search.validation import storage_dtype
@@ -103,7 +111,12 @@ def _tagged_bounds(batch: Batch, layout: Layout, node: int, point: Floats) -> La
 
 @inline
 def _walk(
-    batch: Batch, layout: Layout, share: Share, point: Floats, path: NDArray[np.int64], pending: Floats
+    batch: Batch,
+    layout: Layout,
+    share: Share,
+    point: Floats,
+    path: NDArray[np.int64],
+    pending: Floats,
 ) -> int:
     """Visit children nearest first until the cut-off excludes the rest; count the estimates."""
     nodes, points, state = layout.nodes, layout.points, batch.lists.states[0]
@@ -119,7 +132,7 @@ def _walk(
         nearest = lowest(bounds)
         lane = reinterpret(nearest, np.int64) & (FAN - 1)
         bounds = where(bounds == nearest, np.inf, bounds)
-        child = np.int64(read(nodes.children, node * FAN + lane))
+        child = read(nodes.children, node * FAN + lane)
         if child:
             write(path, depth, node)
             write(pending, depth * FAN, bounds)

@@ -62,7 +62,7 @@ def make_metric(name: str, p: float | None, params: Mapping[str, Any] | None, ro
         takes = f"It takes {' and '.join(accepted)}." if accepted else "It takes none."
         hint = " For another power, use metric='minkowski'." if key == "p" else ""
         raise ValueError(f"The {name} metric has no parameter {key!r}. {takes}{hint}")
-    return maker(rows, **given, **({'p': _POWERS[name]} if name in _POWERS else {}))
+    return maker(rows, **given, **({"p": _POWERS[name]} if name in _POWERS else {}))
 
 
 def _rounding(rows: Rows) -> float:
@@ -125,7 +125,9 @@ def _standardised(rows: Rows, V: Any = None) -> Metric:
 
 def _mahalanobis(rows: Rows, V: Any = None, VI: Any = None) -> Metric:
     if V is not None and VI is not None:
-        raise ValueError("Give the Mahalanobis metric V (a covariance) or VI (its inverse), not both.")
+        raise ValueError(
+            "Give the Mahalanobis metric V (a covariance) or VI (its inverse), not both."
+        )
     key, given = ("V", V) if VI is None else ("VI", VI)
     given = estimate_spread(rows, full=True) if given is None else given
     matrix = parameters.square_matrix(given, rows.shape[1], key)

@@ -21,18 +21,19 @@ from nearkin.search.runtime.lanes import (
     where,
 )
 
-accumulate = method("accumulate")  # (estimator, total, differences) -> total
-to_span = method("to_span")  # (estimator, estimate) -> span
-from_span = method("from_span")  # (estimator, span) -> estimate
-to_spans = method("to_spans")  # the same on Lanes, each within `error` of the truth
-from_spans = method("from_spans")
-
 # Spans below this are never told apart, which covers every term that underflows.
 SPAN_FLOOR = 1e-150
 
 
 def _unchanged(_estimator: Any, value: Any) -> Any:
     return value
+
+
+accumulate = method("accumulate")  # (estimator, total, differences) -> total
+to_span = method("to_span", _unchanged)  # (estimator, estimate) -> span
+from_span = method("from_span", _unchanged)  # (estimator, span) -> estimate
+to_spans = method("to_spans", _unchanged)  # the same on Lanes, each within `error` of the truth
+from_spans = method("from_spans", _unchanged)
 
 
 class Squares(NamedTuple):
@@ -50,10 +51,11 @@ class Squares(NamedTuple):
     def to_spans(self, estimates: Lanes) -> Lanes:
         return square_root(estimates)
 
-    def from_span(self, span: Any) -> Any:
+    def from_span(self, span: float) -> float:
         return span * span
 
-    from_spans = from_span
+    def from_spans(self, spans: Lanes) -> Lanes:
+        return spans * spans
 
 
 class Absolutes(NamedTuple):
@@ -65,8 +67,6 @@ class Absolutes(NamedTuple):
     def accumulate(self, total: Lanes, differences: Lanes) -> Lanes:
         return total + absolute(differences)
 
-    to_span = from_span = to_spans = from_spans = _unchanged
-
 
 class Largest(NamedTuple):
     """The largest absolute difference."""
@@ -77,8 +77,6 @@ class Largest(NamedTuple):
     def accumulate(self, total: Lanes, differences: Lanes) -> Lanes:
         return maximum(total, absolute(differences))
 
-    to_span = from_span = to_spans = from_spans = _unchanged
-
 
 class Mismatches(NamedTuple):
     """The number of differences that are not zero."""
@@ -88,8 +86,6 @@ class Mismatches(NamedTuple):
 
     def accumulate(self, total: Lanes, differences: Lanes) -> Lanes:
         return total + where(differences != 0.0, 1.0, 0.0)
-
-    to_span = from_span = to_spans = from_spans = _unchanged
 
 
 class Powers(NamedTuple):

@@ -30,7 +30,8 @@ Floats = NDArray[np.float64]
 
 GROUP = 8
 measure = method("measure")  # (formula, group, query) -> the group's distances
-span_of = method("span_of")  # (formula, distance) -> the span between points that far apart
+# (formula, distance) -> the span between points that far apart
+span_of = method("span_of", lambda _formula, distance: distance)
 
 _UNDERFLOWING = 1e-180  # a sum below this may have lost terms, and is summed again, rescaled
 _BOOST = 2.0**600
@@ -55,10 +56,6 @@ def _differences(group: Group, query: Floats, column: int) -> Lanes:
     return _column(group, column) - read(query, column)
 
 
-def _itself(_formula: Any, distance: float) -> float:
-    return distance
-
-
 @inline
 def _sum_of_squares(group: Group, query: Floats, weights: Floats, boost: float) -> Lanes:
     total = splat(0.0, GROUP)
@@ -78,8 +75,6 @@ class Euclidean(NamedTuple):
             boosted = square_root(_sum_of_squares(group, query, self.weights, _BOOST))
             return where(tiny, boosted * (1.0 / _BOOST), distances)
         return distances
-
-    span_of = _itself
 
 
 class SquaredEuclidean(NamedTuple):
@@ -101,8 +96,6 @@ class Manhattan(NamedTuple):
             total += absolute(_differences(group, query, column)) * read(self.weights, column)
         return total
 
-    span_of = _itself
-
 
 @inline
 def _sizes(group: Group, query: Floats, weights: Floats, column: int) -> Lanes:
@@ -123,8 +116,6 @@ class Chebyshev(NamedTuple):
 
     def measure(self, group: Group, query: Floats) -> Lanes:
         return _largest(group, query, self.weights)
-
-    span_of = _itself
 
 
 @inline
@@ -179,8 +170,6 @@ class Mahalanobis(NamedTuple):
                 along += _differences(group, query, column) * factor
             total += along * along
         return square_root(total)
-
-    span_of = _itself
 
 
 class Cosine(NamedTuple):

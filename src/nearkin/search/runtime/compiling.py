@@ -67,18 +67,19 @@ def subroutine(function: Compiled) -> Compiled:
     return register_jitable(**_OPTIONS)(function)
 
 
-def method(name: str) -> Compiled:
+def method(name: str, default: Compiled | None = None) -> Compiled:
     """Return a function that lets kernels call a named tuple's method: `f(value, ...)`.
 
-    The choice is made at compile time from the tuple's class. Unlike a function passed as an
-    argument, it costs nothing at run time and works with the disk cache.
+    The choice is made at compile time from the tuple's class, and `default` serves a class that
+    has no such method. Unlike a function passed as an argument,
+    it costs nothing at run time and works with the disk cache.
     """
 
     def call(value: Any, *arguments: Any) -> Any:
-        return getattr(value, name)(*arguments)
+        raise TypeError(f"{name} is for kernels only")
 
     @overload(call, jit_options={"forceinline": True, **_OPTIONS}, strict=False)
-    def _resolve(*argument_types: Any) -> Compiled:
-        return getattr(argument_types[0].instance_class, name)
+    def _resolve(*argument_types: Any) -> Compiled | None:
+        return getattr(argument_types[0].instance_class, name, default)
 
     return call

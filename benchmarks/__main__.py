@@ -1,0 +1,15 @@
+"""Run the named suites, or all of them: `python -m benchmarks [SUITE ...]`."""
+
+import argparse
+import importlib
+
+SUITES = ("peers", "engines", "memory")
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
+asked = parser.parse_args().suites
+if unknown := set(asked) - set(SUITES):
+    parser.error(f"no such suite: {', '.join(unknown)}")
+for suite in asked or SUITES:
+    print(f"\n## {suite}\n", flush=True)
+    importlib.import_module(f"benchmarks.{suite}").main()

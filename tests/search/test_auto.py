@@ -1,0 +1,73 @@
+"""`auto` follows the data's shape, and the screens know when they are beaten."""
+
+import numpy as np
+import pytest
+from oracle import assert_nearest, ranked
+
+from nearkin import Index
+from nearkin.search.engines import screened
+from nearkin.search.engines.direct import DirectScan
+from nearkin.search.engines.partition import DEEPEST, partition
+from nearkin.search.engines.tree import KdTree
+from nearkin.search.metrics.estimates import rough_power
+from nearkin.search.runtime.compiling import kernel
+from nearkin.search.runtime.memory import load, write
+
+
+def test_the_same_width_gets_a_tree_on_a_sheet_and_a_scan_on_a_cloud(rng):
+    sheet = rng.normal(size=(100_000, 2)) @ rng.normal(size=(2, 24))
+    assert Index(sheet).algorithm == "kd_tree"
+    assert Index(rng.normal(size=sheet.shape)).algorithm == "brute"
+
+
+def test_a_batch_that_repays_it_gets_the_other_engine(rng):
+    X, Q = rng.normal(size=(500, 2)), rng.normal(size=(100_000, 2))
+    index = Index(X)
+    assert isinstance(index._choice.engine_for(10, 1, 1), DirectScan)
+    assert isinstance(index._choice.engine_for(len(Q), 1, 1), KdTree)
+    found = index.query(Q, 1)
+    assert_nearest((found[0][:200], found[1][:200]), ranked(X, Q[:200]))
+
+
+def test_near_duplicates_get_no_screen(rng):
+    X = rng.normal(size=(2, 30))[rng.integers(0, 2, 20_000)] + 1e-9 * rng.normal(size=(20_000, 30))
+    assert isinstance(Index(X, algorithm="brute")._engine, DirectScan)
+
+
+def test_one_wild_row_leaves_the_screen_sharp_and_only_far_queries_go_direct(rng, monkeypatch):
+    X, Q = rng.normal(size=(20_000, 30)), rng.normal(size=(50, 30))
+    X[0], Q[[3, 17]] = 1e12, 1e6 * Q[[3, 17]]
+    handed, scan = [], screened.scan_without_panels
+
+    def spy(engine, job, start, stop):
+        handed.extend(job.queries.lines)
+        scan(engine, job, start, stop)
+
+    monkeypatch.setattr(screened, "scan_without_panels", spy)
+    assert_nearest(Index(X, algorithm="brute", n_jobs=1).query(Q, 5), ranked(X, Q))
+    assert handed == [3, 17]
+
+
+@pytest.mark.parametrize(
+    "table", [1.3 ** np.arange(800.0)[:, None], np.eye(400), np.ones((999, 2))]
+)
+def test_lopsided_data_makes_a_tree_of_bounded_depth(table):
+    points, order, cuts = partition(table, lambda rows: rows, table.dtype, 32, 1)
+    assert (table[order] == points[:, : len(table)].T).all()
+    assert sorted(order) == list(range(len(table)))
+    assert np.diff(np.r_[0, np.flatnonzero(cuts), len(table)]).max() <= 32
+    assert cuts.max() < DEEPEST
+
+
+@kernel
+def _rough_powers(values, p):
+    for at in range(0, len(values), 8):
+        write(values, at, rough_power(load(values, at, 8), p))
+
+
+@pytest.mark.parametrize("p", [0.05, 0.5, 1.5, 3.0, 32.0])
+def test_the_rough_power_is_within_its_stated_error(p):
+    values = 2.0 ** np.linspace(-20, 20, 400_000)
+    rough = values.copy()
+    _rough_powers(rough, p)
+    assert np.abs(np.log2(rough) - p * np.log2(values)).max() <= p * 0.0011 + 0.00023
