@@ -23,8 +23,8 @@ def test_the_same_width_gets_a_tree_on_a_sheet_and_a_scan_on_a_cloud(rng):
 def test_a_batch_that_repays_it_gets_the_other_engine(rng):
     X, Q = rng.normal(size=(500, 2)), rng.normal(size=(100_000, 2))
     index = Index(X)
-    assert isinstance(index._choice.engine_for(10, 1, 1), DirectScan)
-    assert isinstance(index._choice.engine_for(len(Q), 1, 1), KdTree)
+    assert isinstance(index._choice.engine_for(10, 1, None, 1), DirectScan)
+    assert isinstance(index._choice.engine_for(len(Q), 1, None, 1), KdTree)
     found = index.query(Q, 1)
     assert_nearest((found[0][:200], found[1][:200]), ranked(X, Q[:200]))
 

@@ -6,7 +6,7 @@ have to look at are counted. Likewise a screen is tried on a few queries, to see
 are fine enough. `costs` turns such counts into times. Nothing is timed, so the choice repeats.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,16 @@ from nearkin.search.collecting.batch import Found
 from nearkin.search.engines.costs import USUAL_K, Costs
 from nearkin.search.engines.direct import DirectScan
 from nearkin.search.engines.engine import Engine, Job, Share
+from nearkin.search.engines.inverted import InvertedScan
 from nearkin.search.engines.scores import Coding, codings_for
 from nearkin.search.engines.screened import ScreenedScan
 from nearkin.search.engines.tree import BallTree, KdTree
-from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.metrics.callables import CallableMetric
+from nearkin.search.metrics.metric import Metric
 from nearkin.search.request import Request
 from nearkin.search.running import make_queries
-from nearkin.search.stored import Source, scattered
+from nearkin.search.stored import Source, SparseStored, as_csr, distinct_rows, scattered
+from nearkin.search.validation import is_sparse, storage_dtype
 
 ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
 
@@ -29,35 +32,57 @@ _FEW_AXES = 4  # a tree prunes these well whatever the data
 _TRIAL_QUERIES = 12
 _SAMPLE_SHARE, _SAMPLE_VALUES = 32, 1 << 22
 _WORTH_SWITCHING = 1.2
+_LEAST_BUILD = 5e5  # nanoseconds
 
 
 class Choice(NamedTuple):
     engine: Engine
     reach: float | None = None  # as `Costs.tree` takes it, if the choice was left to us
 
-    def engine_for(self, queries: int, k: int, threads: int) -> Engine:
-        """Return the engine, or for a batch that would repay building the other kind, that one."""
-        engine, costs = self.engine, self.engine.costs
-        if self.reach is None or queries * engine.cost(k) < costs.building_tree():
+    def engine_for(self, queries: int, k: int, allowed: Any, threads: int) -> Engine:
+        """Return the engine, or another that this batch would repay building."""
+        engine = self.engine if allowed is None else self.engine.among(allowed)
+        stored, metric, costs = engine.stored, engine.metric, engine.costs
+        open_rows = len(stored.rows) if allowed is None else int((stored.rows >= 0).sum())
+        # To find k open rows, a search passes as many as if it wanted proportionally more.
+        budget = queries * engine.cost(min(k * costs.rows // max(open_rows, 1), costs.rows))
+        budget /= _WORTH_SWITCHING
+        if self.reach is None or open_rows == 0 or budget < _LEAST_BUILD:
             return engine
-        stored, metric = engine.stored, engine.metric
-        source = Source(stored.table(), stored.values.dtype, stored.rows, stored.twins)
-        budget = queries * engine.cost(k) / _WORTH_SWITCHING
-        if isinstance(engine, KdTree):
-            if _best_scan(costs, metric, queries, k)[0] < budget:
-                return _build_scan(source, metric, queries, k, threads)
-        elif _tree_time(costs, self.reach, queries, k) < budget:
-            return KdTree(source, metric, threads, self.reach)
-        return engine
+        costs = costs._replace(rows=open_rows)
+        scan_time = _best_scan(costs, metric, queries, k)[0]
+        tree_time = _tree_time(costs, self.reach, queries, k)
+        if allowed is None:  # the kind already built is no gain, whatever its estimate says
+            is_tree = isinstance(engine, KdTree)
+            scan_time, tree_time = (scan_time, np.inf) if is_tree else (np.inf, tree_time)
+        if min(scan_time, tree_time) >= budget:
+            return engine
+        kept = slice(None) if allowed is None else stored.rows >= 0
+        source = Source(stored.table()[kept], stored.values.dtype, stored.rows[kept], stored.twins)
+        if tree_time < scan_time:
+            other: Engine = KdTree(source, metric, threads, self.reach)
+        else:
+            other = _build_scan(source, metric, queries, k, threads)
+        other.stored = other.stored._replace(masked=stored.masked)
+        return other
 
 
-def choose_engine(algorithm: str, source: Source, metric: Metric, threads: int) -> Choice:
-    """Build the engine asked for, or the one that should serve a usual batch soonest."""
+def choose_engine(algorithm: str, rows: Any, metric: Metric, threads: int) -> Choice:
+    """Build the engine asked for, or the one that should serve a usual batch soonest.
+
+    A tree that the metric or sparse rows cannot use becomes a scan, which gives the same answers.
+    """
+    dtype = np.dtype(np.float64) if isinstance(metric, CallableMetric) else storage_dtype(rows)
+    if is_sparse(rows):
+        numbers = np.arange(rows.shape[0], dtype=np.int32)
+        stored = SparseStored(as_csr(rows.astype(dtype, copy=False)), rows.shape[1], numbers)
+        return Choice(InvertedScan(stored, metric))
+    source = distinct_rows(rows, dtype)
     costs = Costs.of(metric, source.table)
     queries = max(costs.rows // 8, 1000)
-    if algorithm in ("kd_tree", "ball_tree"):
+    if algorithm in metric.trees:
         return Choice((KdTree if algorithm == "kd_tree" else BallTree)(source, metric, threads))
-    if algorithm == "brute":
+    if algorithm != "auto" or "kd_tree" not in metric.trees:
         return Choice(_build_scan(source, metric, queries, USUAL_K, threads))
     if costs.rows <= _FEW_ROWS:
         return Choice(_build_scan(source, metric, 0, USUAL_K, threads), costs.usual_reach())
@@ -123,4 +148,5 @@ def _try_tree(source: Source, metric: Metric, threads: int) -> float:
 
 def _trial(engine: Engine, request: Request, k: int) -> Job:
     queries = make_queries(engine.metric, request, np.arange(request.size))
-    return Job(queries, Found.empty(request.size, k), Share(), np.zeros(1, np.uint8))
+    found = Found.empty(request.size, k)
+    return Job(engine.metric.gauge, queries, found, Share(), np.zeros(1, np.uint8))

@@ -5,7 +5,7 @@ import numpy as np
 from nearkin.search.collecting.batch import Found, Longs, Queries
 from nearkin.search.collecting.ordering import merge_parts
 from nearkin.search.engines.engine import Engine, Job, Share
-from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.metrics.metric import Metric
 from nearkin.search.request import Request
 from nearkin.search.runtime.threads import run_tasks, spans
 
@@ -20,9 +20,9 @@ _LEAST_SHARE = 1024
 def find_nearest(engine: Engine, request: Request, k: int, threads: int) -> Found:
     """Return the `k` nearest rows to each query.
 
-    Queries with a radius may have fewer, so `counts` is returned for those, and else is empty.
+    A radius or a mask may leave fewer, so `counts` is returned then, and is otherwise empty.
     """
-    found = Found.empty(request.size, k, counted=bool(len(request.radii)))
+    found = Found.empty(request.size, k, counted=len(request.radii) > 0 or engine.stored.masked)
     size = min(_ROUND_QUERIES, max(_ROUND_VALUES // engine.stored.columns, 1024 * threads))
     for lines in spans(request.size, size):
         answers = Found(found.distances[lines], found.rows[lines], found.counts[lines])
@@ -32,15 +32,15 @@ def find_nearest(engine: Engine, request: Request, k: int, threads: int) -> Foun
 
 def make_queries(metric: Metric, request: Request, lines: Longs) -> Queries:
     """Convert and embed a request whose answers go to `lines`."""
-    values = np.array(request.values(), np.float64, order="C")
     radii, own_rows = np.array(request.radii), request.own_rows.astype(np.int64)
-    return Queries(values, *metric.embed_queries(values), radii, own_rows, lines)
+    return Queries(*metric.prepare(request.values()), radii, own_rows, lines)
 
 
 def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> None:
     count, k, rows = request.size, found.rows.shape[1], len(engine.stored.rows)
     cost = engine.cost(k)
-    threads = max(1, min(threads, int(count * cost / _WORTH_A_THREAD)))
+    useful = 1 if engine.metric.holds_the_lock else int(count * cost / _WORTH_A_THREAD)
+    threads = max(1, min(threads, useful))
     stop = np.zeros(1, np.uint8)
     brief = count * engine.costs.worst() < _BRIEF
     parts = 1
@@ -59,7 +59,8 @@ def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> 
             np.arange(block.start, block.stop) if order is None else order[block].astype(np.int64)
         )
         queries = make_queries(engine.metric, request.take(chosen), lines)
-        engine.search(Job(queries, answers[part], Share(part, parts), stop))
+        with engine.metric.in_use() as gauge:
+            engine.search(Job(gauge, queries, answers[part], Share(part, parts), stop))
 
     tasks = [(block, part) for block in spans(count, -(-count // jobs)) for part in range(parts)]
     run_tasks(search, tasks, threads, None if brief else stop)
@@ -70,8 +71,7 @@ def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> 
 def _merge(parts: list[Found], found: Found) -> None:
     k = found.rows.shape[1]
     for part in parts:
-        unused = np.arange(k) >= part.counts[:, None]
-        part.distances[unused], part.rows[unused] = np.inf, np.iinfo(np.int64).max
+        part.pad(np.iinfo(np.int64).max)
     distances, rows, counts = zip(*parts, strict=True)
     found.distances[:], found.rows[:] = merge_parts(np.hstack(distances), np.hstack(rows), k)
     found.counts[:] = np.minimum(sum(counts), k)[: len(found.counts)]

@@ -28,6 +28,7 @@ class Stored(NamedTuple):
     columns: int
     rows: Integers  # the user's row number at each position; the lowest, if it has twins
     twins: Integers  # by row number: the next identical row, or -1. Empty if none are merged.
+    masked: bool = False  # whether any of `rows` is -1, which hides that position from searches
 
     @property
     def row_count(self) -> int:
@@ -45,6 +46,55 @@ class Stored(NamedTuple):
         if len(self.twins):
             _pass_to_twins(self.twins, positions)
         return positions
+
+
+class Csr(NamedTuple):
+    """A sparse matrix, row by row, with each row's columns in order."""
+
+    starts: NDArray[np.int64]
+    columns: Integers
+    values: Rows  # with one spare, so that a merge may read just past the last row
+
+
+def as_csr(matrix: Any) -> Csr:
+    """Copy the arrays of a SciPy matrix in canonical form."""
+    values = np.append(matrix.data, matrix.dtype.type(0))
+    return Csr(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), values)
+
+
+class SparseStored(NamedTuple):
+    """Sparse rows, in the user's order, with what searches need of `Stored`."""
+
+    matrix: Csr
+    columns: int
+    rows: Integers
+    twins: Integers = NO_TWINS
+    masked: bool = False
+
+    @property
+    def row_count(self) -> int:
+        return len(self.rows)
+
+    def table(self) -> Any:
+        from scipy import sparse
+
+        starts, columns, values = self.matrix
+        starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts  # or SciPy widens all
+        return sparse.csr_array((values[:-1], columns, starts), (len(self.rows), self.columns))
+
+    def positions(self) -> Integers:
+        return np.arange(len(self.rows), dtype=np.int32)
+
+
+def hide_rows(stored: Any, allowed: NDArray[np.bool_]) -> Any:
+    """Return the same values, with only the `allowed` row numbers open to searches."""
+    if len(stored.twins) == 0:
+        rows = np.where(allowed[stored.rows], stored.rows, np.int32(-1))
+        return stored._replace(rows=rows, masked=True)
+    twins = stored.twins.copy()
+    _skip_hidden(twins, allowed)
+    rows = np.where(allowed[stored.rows], stored.rows, twins[stored.rows])
+    return stored._replace(rows=rows, twins=twins, masked=True)
 
 
 class Source(NamedTuple):
@@ -94,7 +144,7 @@ def distinct_rows(table: Rows, dtype: np.dtype[Any]) -> Source:
     """
     if len(table) < _SAMPLING * _MASS:
         return Source(table, dtype)
-    sample = table[scattered(len(table), len(table) // _SAMPLING)]
+    sample = np.nan_to_num(table[scattered(len(table), len(table) // _SAMPLING)])
     prints = np.sort(np.einsum("ij,j->i", sample, np.sqrt(np.arange(table.shape[1]) + np.pi)))
     if not (prints[_MASS - 1 :] == prints[: 1 - _MASS]).any():
         return Source(table, dtype)
@@ -108,10 +158,15 @@ def distinct_rows(table: Rows, dtype: np.dtype[Any]) -> Source:
 
 
 @inline
+def _bits(value: float) -> np.uint64:
+    return reinterpret(np.float64(value), np.uint64)
+
+
+@inline
 def _hash(row: Rows) -> np.uint64:
     state = np.uint64(0)
     for value in row:
-        state = (state ^ reinterpret(np.float64(value), np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ _bits(value)) * np.uint64(0x9E3779B97F4A7C15)
         state ^= state >> np.uint64(29)
     return (state * np.uint64(0xBF58476D1CE4E5B9)) >> np.uint64(32)
 
@@ -119,7 +174,7 @@ def _hash(row: Rows) -> np.uint64:
 @inline
 def _same(first: Rows, second: Rows) -> bool:
     column = 0
-    while column < len(first) and first[column] == second[column]:
+    while column < len(first) and _bits(first[column]) == _bits(second[column]):
         column += 1
     return column == len(first)
 
@@ -133,6 +188,13 @@ def _link_twins(table: Rows, start: int, stop: int, slots: Integers, twins: Inte
             slot = slot + 1 if slot + 1 < len(slots) else 0
         twins[row] = slots[slot]
         slots[slot] = row
+
+
+@kernel
+def _skip_hidden(twins: Integers, allowed: NDArray[np.bool_]) -> None:
+    for row in range(len(twins) - 1, -1, -1):
+        if twins[row] >= 0 and not allowed[twins[row]]:
+            twins[row] = twins[twins[row]]
 
 
 @kernel

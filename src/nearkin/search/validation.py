@@ -19,17 +19,47 @@ _EXACT_INTEGERS = 2**53
 _BLOCK_VALUES = 1 << 18  # fits in a core's cache, so that two passes cost one trip to memory
 
 
-def as_rows(given: Any, name: str, threads: int) -> Rows:
+def is_sparse(given: Any) -> bool:
+    """Tell a SciPy sparse matrix, without importing SciPy."""
+    return hasattr(given, "tocsr")
+
+
+def as_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) -> Any:
     """Return `given` as a 2-D array of finite real numbers, without copying where possible.
 
     Its dtype and layout are left alone, so that a large input is converted a block at a time.
+    A sparse matrix becomes a CSR array with sorted columns, no repeats and no stored zeros.
     """
-    array = _as_numbers(given, name)
-    if array.dtype.kind == "f" or array.dtype.itemsize == 8:
-        find = _unusable_floats if array.dtype.kind == "f" else _inexact_integers
-        if cell := _first_cell(array, find, threads):
-            raise ValueError(_describe(array[cell], cell, name))
-    return array
+    rows = _as_sparse(given, name) if is_sparse(given) else _as_numbers(given, name)
+    if rows.dtype.kind == "f" or rows.dtype.itemsize == 8:
+        find = _unusable_floats if rows.dtype.kind == "f" else _inexact_integers
+        if cell := _first_cell(
+            rows, _too_large if allow_nan and find is _unusable_floats else find, threads
+        ):
+            raise ValueError(_describe(rows[cell], cell, name))
+    return rows
+
+
+def _check_shape(array: Any, name: str) -> None:
+    if array.ndim != 2:
+        hint = " For one row, pass [row]; for one column, reshape(-1, 1)." * (array.ndim == 1)
+        raise ValueError(f"{name} must be 2-D, rows x columns, but has shape {array.shape}.{hint}")
+    if max(array.shape) > MOST_ROWS:
+        raise ValueError(
+            f"{name} has shape {array.shape}, but the limit is {MOST_ROWS:,} each way."
+        )
+    if array.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must hold real numbers, but its type is {array.dtype}.")
+
+
+def _as_sparse(given: Any, name: str) -> Any:
+    from scipy import sparse
+
+    _check_shape(given, name)
+    rows = sparse.csr_array(given, copy=True)
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    return rows
 
 
 def storage_dtype(rows: Rows) -> np.dtype[Any]:
@@ -38,19 +68,11 @@ def storage_dtype(rows: Rows) -> np.dtype[Any]:
 
 
 def _as_numbers(given: Any, name: str) -> Rows:
-    if hasattr(given, "tocsr"):
-        raise ValueError(f"{name} is a sparse matrix, but only dense rows can be searched.")
     try:
         array = np.asarray(given)
     except ValueError as error:
         raise ValueError(f"{name} must have the same number of values in every row.") from error
-    if array.ndim != 2:
-        hint = " For one row, pass [row]; for one column, reshape(-1, 1)." * (array.ndim == 1)
-        raise ValueError(f"{name} must be 2-D, rows x columns, but has shape {array.shape}.{hint}")
-    if len(array) > MOST_ROWS:
-        raise ValueError(f"{name} has {len(array):,} rows, but the limit is {MOST_ROWS:,}.")
-    if array.dtype.kind not in "biufO":
-        raise ValueError(f"{name} must hold real numbers, but its type is {array.dtype}.")
+    _check_shape(array, name)
     check_nothing_lost(given, array, name)
     return _from_objects(array, name) if array.dtype.kind == "O" else array
 
@@ -87,9 +109,16 @@ def _from_objects(cells: Rows, name: str) -> Rows:
 
 
 def _first_cell(
-    array: Rows, find: Callable[[Rows], Rows | None], threads: int
+    array: Any, find: Callable[[Rows], Rows | None], threads: int
 ) -> tuple[int, int] | None:
     """Return the first (row, column) that `find`, given a block of rows, marks."""
+    if is_sparse(array):
+        entry = _first_cell(array.data[:, None], find, threads)
+        if entry is None:
+            return None
+        return int(np.searchsorted(array.indptr, entry[0], "right")) - 1, int(
+            array.indices[entry[0]]
+        )
 
     def search(block: slice) -> tuple[int, int] | None:
         marked = find(array[block])
@@ -110,6 +139,10 @@ def _unusable_floats(block: Rows) -> Rows | None:
     if _within(block, LARGEST_VALUE):
         return None
     return ~(np.abs(block) <= np.float64(LARGEST_VALUE))
+
+
+def _too_large(block: Rows) -> Rows:
+    return np.abs(block) > np.float64(LARGEST_VALUE)
 
 
 def _beyond_exact(block: Rows) -> Rows | None:
@@ -163,14 +196,17 @@ def check_radians(rows: Rows, name: str) -> None:
         )
 
 
-def check_directions(rows: Rows, name: str) -> None:
+def check_directions(rows: Any, name: str) -> None:
     """Refuse a row so short that its length, and so its cosine, would underflow."""
 
     def too_short(block: Rows) -> Rows:
         short = np.einsum("ij,ij->i", block, block) < LARGEST_VALUE**-2
         return (block != 0) & short[:, None] if short.any() else short
 
-    if rows.dtype.kind == "f" and rows.itemsize > 4 and (cell := _first_cell(rows, too_short, 1)):
+    if rows.dtype.kind != "f" or rows.dtype.itemsize <= 4:
+        return
+    largest = abs(rows).max(axis=1).toarray().reshape(-1, 1) if is_sparse(rows) else rows
+    if cell := _first_cell(largest, too_short, 1):
         raise ValueError(
             f"Row {cell[0]} of {name} is shorter than {1 / LARGEST_VALUE:g}, too short for the "
             "cosine metric. Scale the row up."
@@ -192,13 +228,26 @@ def as_count(k: Any, available: int, *, own_row_left_out: bool) -> int:
     return count
 
 
-def as_radii(r: Any, queries: int) -> NDArray[np.float64]:
+def as_mask(allowed: Any, rows: int) -> NDArray[np.bool_] | None:
+    """Check a mask of the rows that may be found."""
+    if allowed is None:
+        return None
+    mask = np.asarray(allowed)
+    if mask.dtype != np.bool_ or mask.shape != (rows,):
+        raise ValueError(
+            f"allowed must be {rows} booleans, one for each row, but it has shape {mask.shape} "
+            f"and type {mask.dtype}."
+        )
+    return mask.copy()
+
+
+def as_radii(r: Any, queries: int, name: str = "r") -> NDArray[np.float64]:
     """Return a radius for each query, from one number or one per query."""
     radii = np.asarray(r)
     if radii.dtype.kind not in "iuf" or radii.shape not in ((), (queries,)):
         raise ValueError(
-            f"r must be a number, or one for each of the {queries} queries; got {r!r}."
+            f"{name} must be a number, or one for each of the {queries} queries; got {r!r}."
         )
     if not (radii >= 0).all():
-        raise ValueError(f"r must be 0 or more; got {radii[~(radii >= 0)].flat[0]}.")
+        raise ValueError(f"{name} must be 0 or more; got {radii[~(radii >= 0)].flat[0]}.")
     return np.broadcast_to(radii.astype(np.float64, copy=False), (queries,))

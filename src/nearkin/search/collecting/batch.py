@@ -1,13 +1,12 @@
 """The arrays that one call of a search kernel reads and writes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.collecting.ordering import RUN
 from nearkin.search.metrics.gauge import Gauge
-from nearkin.search.stored import Stored
 
 Floats = NDArray[np.float64]
 Longs = NDArray[np.int64]
@@ -29,8 +28,8 @@ _STATE = np.dtype(
 
 
 class Queries(NamedTuple):
-    values: Floats
-    points: Floats  # embedded
+    values: Any  # a float64 array, or a `Csr`
+    points: Any  # embedded
     slack: Floats
     radii: Floats  # empty if there is no largest distance
     own_rows: Longs  # the row that each query leaves out; empty if none
@@ -52,6 +51,11 @@ class Found(NamedTuple):
         counts = np.empty(lines * counted, np.int64)
         return cls(np.empty((lines, k)), np.empty((lines, k), np.int64), counts)
 
+    def pad(self, row: int) -> None:
+        """Fill the places after each line's count with infinity and `row`."""
+        unused = np.arange(self.rows.shape[1]) >= self.counts[:, None]
+        self.distances[unused], self.rows[unused] = np.inf, row
+
 
 class Shortlists(NamedTuple):
     """Working space for as many queries as are open at once, a *slot* for each."""
@@ -67,7 +71,7 @@ class Shortlists(NamedTuple):
 
 class Batch(NamedTuple):
     gauge: Gauge
-    stored: Stored
+    stored: Any  # `Stored` or `SparseStored`
     queries: Queries
     found: Found
     lists: Shortlists

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.runtime.compiling import inline
-from nearkin.search.runtime.lanes import bits, choose, count_bits, reinterpret, splat
+from nearkin.search.runtime.lanes import bits, choose, count_bits, splat
 from nearkin.search.runtime.memory import load, read, write
 
 Floats = NDArray[np.float64]
@@ -55,10 +55,9 @@ def sort_results(distances: Floats, labels: Labels, count: int) -> int:
 
 @inline
 def _is_ahead(distances: Floats, labels: Labels, one: int, other: int) -> bool:
-    """Apply the tie rule in one comparison. Distances order as their bits do, being positive."""
-    first = reinterpret(read(distances, one), np.int64)
-    second = reinterpret(read(distances, other), np.int64)
-    return first - (read(labels, one) < read(labels, other)) < second
+    return precedes(
+        read(distances, one), read(labels, one), read(distances, other), read(labels, other)
+    )
 
 
 @inline

@@ -7,28 +7,50 @@ from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Batch, Floats, Longs
 from nearkin.search.collecting.ordering import replace_first, sort_results
-from nearkin.search.metrics.formulas import GROUP, Group, measure
-from nearkin.search.runtime.compiling import inline, subroutine
-from nearkin.search.runtime.lanes import convert, lane_numbers, where
+from nearkin.search.metrics.formulas import measure
+from nearkin.search.metrics.groups import Gathered
+from nearkin.search.metrics.sparse import measure_sparse
+from nearkin.search.runtime.compiling import by_class, inline, subroutine
+from nearkin.search.runtime.lanes import Lanes, convert, lane_numbers, splat, where
 from nearkin.search.runtime.memory import gather, load, prefetch, read, write
-from nearkin.search.stored import Stored
+from nearkin.search.stored import SparseStored, Stored
 
+_GROUP = 8
 _LINE = 16  # values in a cache line, at most
 _FETCHED = 256  # beyond this many values, the processor sees the pattern by itself
 
 
 @inline
-def _fetch_rows(stored: Stored, positions: NDArray[np.int32]) -> None:
-    for position in positions:
-        for column in range(0, min(stored.columns, _FETCHED), _LINE):
-            prefetch(stored.values, position * stored.row_step + column)
+def _group_at(positions: NDArray[np.int32], first: int) -> Lanes:
+    """Return the next eight positions, repeating one if there are fewer."""
+    real = lane_numbers(np.int64, _GROUP) < len(positions) - first
+    return where(real, convert(load(positions, first, _GROUP), np.int64), read(positions, first))
+
+
+def _measure_dense(
+    formula: Any, stored: Stored, queries: Floats, query: int, positions: Any, distances: Floats
+) -> None:
+    for first in range(0, len(positions), _GROUP):
+        if stored.column_step == 1:
+            for position in positions[first + _GROUP : first + 2 * _GROUP]:
+                for column in range(0, min(stored.columns, _FETCHED), _LINE):
+                    prefetch(stored.values, position * stored.row_step + column)
+        starts, real = _group_at(positions, first) * stored.row_step, len(positions) - first
+        group = Gathered(
+            stored.values, starts, stored.column_step, min(real, _GROUP), splat(0.0, _GROUP)
+        )
+        write(distances, first, measure(formula, group, queries[query]))
+
+
+_measure_all = by_class(1, {Stored: _measure_dense, SparseStored: measure_sparse})
 
 
 @subroutine
 def settle(
     formula: Any,
-    stored: Stored,
-    query: Floats,
+    stored: Stored | SparseStored,
+    queries: Any,
+    query: int,
     positions: NDArray[np.int32],
     distances: Floats,
     labels: Longs,
@@ -37,14 +59,9 @@ def settle(
 
     A label keeps the position in its lower 32 bits.
     """
-    for first in range(0, len(positions), GROUP):
-        if stored.column_step == 1:
-            _fetch_rows(stored, positions[first + GROUP : first + 2 * GROUP])
-        real = lane_numbers(np.int64, GROUP) < len(positions) - first
-        chosen = convert(load(positions, first, GROUP), np.int64)
-        chosen = where(real, chosen, read(positions, first))
-        group = Group(stored.values, chosen * stored.row_step, stored.column_step)
-        write(distances, first, measure(formula, group, query))
+    _measure_all(formula, stored, queries, query, positions, distances)
+    for first in range(0, len(positions), _GROUP):
+        chosen = _group_at(positions, first)
         write(labels, first, (convert(gather(stored.rows, chosen, 0), np.int64) << 32) | chosen)
     return sort_results(distances, labels, len(positions))
 

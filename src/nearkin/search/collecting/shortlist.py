@@ -22,13 +22,14 @@ from nearkin.search.runtime.lanes import (
     convert,
     count_bits,
     first_bit,
+    lane_numbers,
     maximum,
     minimum,
     reinterpret,
     shift_up,
     splat,
 )
-from nearkin.search.runtime.memory import load, prefetch, read, write
+from nearkin.search.runtime.memory import load, load_where, prefetch, read, write
 
 _INFINITE = 0x7FF00000  # the key of infinity
 _BEYOND = 2**31 - 1
@@ -80,6 +81,15 @@ def _enter(
 def _climb(ladder: Lanes, ceiling: int) -> Lanes:
     """Insert into a sorted ladder: each rung keeps its key, takes this one, or the one below."""
     return minimum(ladder, maximum(shift_up(ladder), ceiling))
+
+
+@inline
+def allowed(batch: Batch, chosen: int, first: int, stop: int) -> int:
+    """Clear the bits of positions, counted from `first`, that are masked or not before `stop`."""
+    real = lane_numbers(np.int32, MOST_OFFERED) < stop - first
+    if batch.stored.masked:
+        return chosen & bits(real & (load_where(batch.stored.rows, first, real) >= 0))
+    return chosen & bits(real)
 
 
 @inline
@@ -183,10 +193,8 @@ def _settle_list(batch: Batch, slot: int) -> int:
     lists, state = batch.lists, batch.lists.states[slot]
     state.measured += state.count
     positions = lists.entries[slot, _POSITIONS, : state.count]
-    query = batch.queries.values[state.query]
-    return settle(
-        batch.gauge.formula, batch.stored, query, positions, lists.distances, lists.labels
-    )
+    rows = batch.gauge.formula, batch.stored, batch.queries.values, state.query
+    return settle(*rows, positions, lists.distances, lists.labels)
 
 
 @subroutine

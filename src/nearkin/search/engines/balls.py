@@ -7,24 +7,27 @@ from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Floats
 from nearkin.search.engines.nodes import FAN, Nodes
-from nearkin.search.engines.panels import PANEL, estimate_panel
-from nearkin.search.metrics.estimates import accumulate, from_spans, to_span, to_spans
+from nearkin.search.engines.panels import PANEL, panel_at
+from nearkin.search.metrics.estimates import estimate, from_spans, to_span, to_spans
+from nearkin.search.metrics.groups import Panel
+from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.compiling import inline, kernel
 from nearkin.search.runtime.lanes import (
     Lanes,
+    bits,
     convert,
+    count_bits,
     highest,
     lane_numbers,
     lane_sum,
-    maximum,
     minimum,
     splat,
     where,
 )
-from nearkin.search.runtime.memory import aligned_empty, load, read
+from nearkin.search.runtime.memory import aligned_empty, load
 from nearkin.search.runtime.threads import run_tasks
 
-_HIGHEST_ESTIMATE = 1e308
+_HIGHEST_ESTIMATE = 1e307
 _TASK_VALUES = 1 << 21
 
 
@@ -37,17 +40,20 @@ class Balls(NamedTuple):
 
         That is the triangle inequality, which true spans obey. The span to the centre is first
         shrunk by four times its possible error: for the sum, for the root, for the power that
-        undoes the root, and for the row's own estimate.
+        undoes the root, and for the row's own estimate. Balls that hold the query get negative
+        bounds, which put the nearest centre first.
         """
-        total = splat(0.0, FAN)
-        for axis in range(len(point)):
-            centres = load(self.centres, (node * len(point) + axis) * FAN, FAN)
-            total = accumulate(estimator, total, convert(centres, np.float64) - read(point, axis))
-        spans = to_spans(estimator, minimum(total, _HIGHEST_ESTIMATE)) * (1 - 4 * estimator.error)
-        return from_spans(estimator, maximum(spans - load(self.radii, node * FAN, FAN), 0.0))
+        radii = load(self.radii, node * FAN, FAN)
+        real = count_bits(bits(radii >= 0.0))
+        centres = Panel(self.centres, node * len(point) * FAN, FAN, real, splat(0.0, FAN))
+        total = minimum(estimate(estimator, centres, point), _HIGHEST_ESTIMATE)
+        gaps = to_spans(estimator, total) * (1 - 4 * estimator.error) - radii
+        return where(
+            gaps > 0.0, from_spans(estimator, gaps), -1.0 / (total + 1 / _HIGHEST_ESTIMATE)
+        )
 
 
-def make_balls(points: NDArray[Any], nodes: Nodes, estimator: Any, threads: int) -> Balls:
+def make_balls(points: NDArray[Any], nodes: Nodes, metric: Metric, threads: int) -> Balls:
     """Centre a ball on the mean of each child's points."""
     count = len(nodes.edges)
     balls = Balls(
@@ -59,7 +65,8 @@ def make_balls(points: NDArray[Any], nodes: Nodes, estimator: Any, threads: int)
 
     def enclose(task: int) -> None:
         centre = np.empty(len(points))
-        _enclose(points, nodes, estimator, breaks[task], breaks[task + 1], centre, balls)
+        with metric.in_use() as gauge:
+            _enclose(points, nodes, gauge.estimator, breaks[task], breaks[task + 1], centre, balls)
 
     run_tasks(enclose, range(len(breaks) - 1), threads)
     return balls
@@ -93,7 +100,9 @@ def _enclose(
         farthest = 0.0
         for at in range(start, stop, PANEL):
             real = lane_numbers(np.int64, PANEL) < stop - at
-            estimates = estimate_panel(estimator, points, at, points.shape[1], centre)
+            estimates = estimate(
+                estimator, panel_at(points, at, points.shape[1], stop - at), centre
+            )
             farthest = max(farthest, highest(where(real, estimates, 0.0)))
         radius = to_span(estimator, farthest) * (1 + 2 * estimator.error) + 4 * estimator.floor
         balls.radii[node, child] = radius if start < stop else -np.inf

@@ -43,7 +43,7 @@ class Boxes(NamedTuple):
         return total
 
 
-def make_boxes(points: NDArray[Any], nodes: Nodes, _estimator: Any, threads: int) -> Boxes:
+def make_boxes(points: NDArray[Any], nodes: Nodes, _metric: Any, threads: int) -> Boxes:
     """Enclose the leaves, and then each node from its children."""
     sides = aligned_empty((len(nodes.edges), len(points), 2, FAN), points.dtype)
     blocks = spans(len(sides), _TASK_VALUES // len(points))

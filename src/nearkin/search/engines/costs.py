@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nearkin.search.engines.scores import DIFFERENCES, Coding
 from nearkin.search.engines.words import REGISTER_BYTES
 from nearkin.search.metrics import estimates, formulas
-from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.metrics.metric import Metric
 
 USUAL_K = 10
 _NARROWNESS = 64 / REGISTER_BYTES
@@ -34,7 +34,10 @@ class Costs(NamedTuple):
             formulas.Haversine: 25.0,
             formulas.Mahalanobis: 0.25 * axes,
         }.get(type(metric.gauge.formula), 0.25)
-        return cls(rows, axes, (0.13 + per_axis * axes) * _NARROWNESS, 10 + per_column * columns)
+        measuring = 3000.0 if metric.holds_the_lock else 10 + per_column * columns
+        if isinstance(metric.gauge.estimator, estimates.Exact):
+            return cls(rows, axes, measuring, measuring)
+        return cls(rows, axes, (0.13 + per_axis * axes) * _NARROWNESS, measuring)
 
     def worst(self) -> float:
         """One query that ties with every row."""

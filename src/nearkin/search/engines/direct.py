@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from nearkin.search.collecting.batch import Batch, Floats
 from nearkin.search.collecting.shortlist import close_list, open_list
 from nearkin.search.engines.engine import Engine, Job
-from nearkin.search.engines.panels import PANEL, estimate_panel, offer_panel
-from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.engines.panels import PANEL, offer_panel, panel_at
+from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.compiling import kernel
 from nearkin.search.runtime.lanes import convert
 from nearkin.search.runtime.memory import aligned_empty, is_raised, load, write
@@ -97,8 +97,8 @@ def _scan(
         for query in range(queries):
             point = batch.queries.points[query]
             for panel in range(count):
-                estimates = estimate_panel(batch.gauge.estimator, block, panel * size, PANEL, point)
                 position = first + (start + panel) * PANEL
-                offer_panel(batch, query, estimates, position, len(batch.stored.rows))
+                rows = panel_at(block, panel * size, PANEL, len(batch.stored.rows) - position)
+                offer_panel(batch, query, rows, position, point)
     for query in range(queries * closing):
         close_list(batch, query)

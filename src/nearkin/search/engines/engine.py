@@ -1,16 +1,18 @@
 """What every engine offers."""
 
+import copy
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Batch, Found, Queries, list_capacity, make_shortlists
 from nearkin.search.engines.costs import Costs
-from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.metrics.gauge import Gauge
+from nearkin.search.metrics.metric import Metric
 from nearkin.search.request import Request
-from nearkin.search.stored import Stored
+from nearkin.search.stored import hide_rows
 
 _LIST_ENTRIES = 1 << 19  # shortlist places per thread: 6 MB
 _MOST_OPEN = 240  # more queries than this gain nothing from sharing a pass over the rows
@@ -29,6 +31,7 @@ class Share(NamedTuple):
 class Job(NamedTuple):
     """Queries for one thread, and where their answers go."""
 
+    gauge: Gauge
     queries: Queries
     found: Found
     share: Share
@@ -44,8 +47,15 @@ class Engine(ABC):
 
     algorithm: ClassVar[str]
 
-    def __init__(self, stored: Stored, metric: Metric) -> None:
-        self.stored, self.metric, self.costs = stored, metric, Costs.of(metric, stored.table())
+    def __init__(self, stored: Any, metric: Metric, costs: Costs | None = None) -> None:
+        self.stored, self.metric = stored, metric
+        self.costs = costs or Costs.of(metric, stored.table())
+
+    def among(self, allowed: NDArray[np.bool_]) -> Self:
+        """Return an engine on the same layout that finds only the `allowed` rows."""
+        restricted = copy.copy(self)
+        restricted.stored = hide_rows(self.stored, allowed)
+        return restricted
 
     @abstractmethod
     def search(self, job: Job) -> object:
@@ -67,4 +77,4 @@ class Engine(ABC):
     def batch(self, job: Job, slots: int) -> Batch:
         """Gather what a kernel needs to search with `slots` queries open at once."""
         lists = make_shortlists(slots, job.wanted, len(self.stored.rows))
-        return Batch(self.metric.gauge, self.stored, job.queries, job.found, lists, job.stop)
+        return Batch(job.gauge, self.stored, job.queries, job.found, lists, job.stop)

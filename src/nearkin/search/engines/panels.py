@@ -1,44 +1,31 @@
-"""Estimates for 32 neighbouring positions at once: the inner loop of trees and the direct scan.
-
-A *panel* keeps each axis of its points together, so one load fetches that axis for them all::
-
-    start:             x0 x1 x2 ... x31
-    start + step:      y0 y1 y2 ... y31
-    start + 2 * step:  z0 z1 z2 ... z31
-"""
+"""Estimates for 32 neighbouring positions at once: the inner loop of trees and the direct scan."""
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Batch, Floats
-from nearkin.search.collecting.shortlist import offer_lanes, review
-from nearkin.search.metrics.estimates import accumulate
+from nearkin.search.collecting.shortlist import allowed, offer_lanes, review
+from nearkin.search.metrics.estimates import estimate
+from nearkin.search.metrics.groups import Panel
 from nearkin.search.runtime.compiling import inline
-from nearkin.search.runtime.lanes import Lanes, bits, convert, splat
-from nearkin.search.runtime.memory import load, read
+from nearkin.search.runtime.lanes import bits, splat
 
 PANEL = 32
 
 
 @inline
-def estimate_panel(
-    estimator: Any, points: NDArray[Any], start: int, step: int, point: Floats
-) -> Lanes:
-    """Return the estimate from `point` to each point of a panel."""
-    total = splat(0.0, PANEL)
-    for axis in range(len(point)):
-        values = convert(load(points, start + axis * step, PANEL), np.float64)
-        total = accumulate(estimator, total, values - read(point, axis))
-    return total
+def panel_at(points: NDArray[Any], start: int, step: int, remaining: int) -> Panel:
+    """Describe the points from `start` on, of which `remaining` are real."""
+    return Panel(points, start, step, min(remaining, PANEL), splat(0.0, PANEL))
 
 
 @inline
-def offer_panel(batch: Batch, slot: int, estimates: Lanes, first: int, stop: int) -> None:
-    """Offer the positions from `first`, short of `stop`, that the cut-off does not exclude."""
-    real = (1 << min(stop - first, PANEL)) - 1
-    chosen = bits(estimates <= batch.lists.states[slot].cutoff) & real
+def offer_panel(batch: Batch, slot: int, panel: Panel, first: int, point: Floats) -> None:
+    """Offer the rows of a panel, from position `first`, that the cut-off does not exclude."""
+    estimates = estimate(batch.gauge.estimator, panel, point)
+    chosen = bits(estimates <= batch.lists.states[slot].cutoff) & ((1 << panel.real) - 1)
     if chosen:
+        chosen = allowed(batch, chosen, first, first + panel.real)
         offer_lanes(batch.lists, slot, estimates, chosen, first)
         review(batch, slot)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import MOST_OFFERED, Batch
 from nearkin.search.collecting.shortlist import (
+    allowed,
     close_list,
     key_of,
     lower_cutoff,
@@ -30,8 +31,8 @@ from nearkin.search.engines.direct import scan_without_panels
 from nearkin.search.engines.engine import Engine, Job
 from nearkin.search.engines.scores import Coding, add_word, origin_of, score_of, spans_of, start_of
 from nearkin.search.engines.words import TILE_BYTES
-from nearkin.search.metrics.catalogue import Metric
 from nearkin.search.metrics.estimates import from_span, to_span
+from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.compiling import inline, kernel
 from nearkin.search.runtime.lanes import Lanes, bits, convert, first_bit, minimum, where
 from nearkin.search.runtime.memory import (
@@ -127,10 +128,8 @@ class ScreenedScan(Engine):
     def _screen(self, job: Job) -> tuple[NDArray[np.int64], int]:
         """Answer the queries that the codes serve. Return the rest, and the rows measured."""
         count, (start, stop) = len(job.queries.lines), self._positions(job)
-        batch, asking = (
-            self.batch(job, count),
-            self._ask(job.queries.points, stop - start, job.wanted),
-        )
+        batch = self.batch(job, count)
+        asking = self._ask(job.queries.points, stop - start, job.wanted)
         _scan(batch, self.screen, asking, *job.share.of(len(self.screen.words)))
         given_up = np.flatnonzero(asking.lowest_scores[:count] == _NONE)
         return given_up, int(batch.lists.states["measured"].sum())
@@ -229,8 +228,8 @@ def _seed_tile(
     """Give six queries a first cut-off from the panels `first` to `last`, without listing a row.
 
     Each of a few times k *seeds* keeps the best score among its own rows, which takes no branch.
-    The k-th best seed is nearly the k-th best row. Clipped rows are left out, as their scores
-    bound nothing from above.
+    The k-th best seed is nearly the k-th best row. Masked rows are left out, and so are clipped
+    ones, whose scores bound nothing from above.
     """
     seeds, width = asking.seeds, screen.words.shape[2]
     count, at = seeds.shape[1] - MOST_OFFERED, 0
@@ -239,9 +238,10 @@ def _seed_tile(
         tile_scores = _score_tile(screen, asking, panel, tile)
         everyone = tile_scores[0] == tile_scores[0]
         unclipped = load_where(screen.moved, panel * width, everyone) <= screen.rounding
+        usable = unclipped & (load_where(batch.stored.rows, panel * width, everyone) >= 0)
         for member, scores in enumerate(tile_scores):
             place = member * seeds.shape[1] + at
-            keys = where(unclipped, 0 - convert(scores, np.int32), _NONE)
+            keys = where(usable, 0 - convert(scores, np.int32), _NONE)
             write(seeds, place, minimum(keys, load_where(seeds, place, everyone)))
         at = at + width if at + width < count else 0
     for query in range(tile, min(tile + TILE_QUERIES, len(batch.queries.lines))):
@@ -258,17 +258,17 @@ def _offer_passing(batch: Batch, screen: Screen, asking: Asking, panel: int, que
     width, step = screen.words.shape[2], screen.grid.step
     estimator, scores = batch.gauge.estimator, query % TILE_QUERIES * width
     chosen = _passing(load_bytes(asking.scores, scores, TILE_BYTES), asking, query)
+    chosen = allowed(batch, chosen, panel * width, len(screen.moved))
     while chosen:
         lane = first_bit(chosen)
         chosen &= chosen - 1
         position = panel * width + lane
-        if position < len(screen.moved):
-            score, moved = read(asking.scores, scores + lane), read(screen.moved, position)
-            low, high = spans_of(screen.scoring, _origin(screen, asking, query), score)
-            low -= min(moved, screen.rounding) + read(asking.coded.rounding, query)
-            high += moved + read(asking.coded.moved, query)
-            floor = from_span(estimator, max(low, 0.0) * step)
-            offer_row(batch.lists, query, floor, from_span(estimator, high * step), position)
+        score, moved = read(asking.scores, scores + lane), read(screen.moved, position)
+        low, high = spans_of(screen.scoring, _origin(screen, asking, query), score)
+        low -= min(moved, screen.rounding) + read(asking.coded.rounding, query)
+        high += moved + read(asking.coded.moved, query)
+        floor = from_span(estimator, max(low, 0.0) * step)
+        offer_row(batch.lists, query, floor, from_span(estimator, high * step), position)
     review(batch, query)
     _set_lowest_score(batch, screen, asking, query)
 

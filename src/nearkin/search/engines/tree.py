@@ -12,9 +12,9 @@ from nearkin.search.engines.balls import make_balls
 from nearkin.search.engines.boxes import make_boxes
 from nearkin.search.engines.engine import Engine, Job, Share
 from nearkin.search.engines.nodes import FAN, Nodes, make_nodes
-from nearkin.search.engines.panels import PANEL, estimate_panel, offer_panel
+from nearkin.search.engines.panels import PANEL, offer_panel, panel_at
 from nearkin.search.engines.partition import DEEPEST, partition
-from nearkin.search.metrics.catalogue import Metric
+from nearkin.search.metrics.metric import Metric
 from nearkin.search.request import Request
 from nearkin.search.runtime.compiling import inline, kernel, method
 from nearkin.search.runtime.lanes import (
@@ -28,7 +28,7 @@ from nearkin.search.runtime.lanes import (
 )
 from nearkin.search.runtime.memory import is_raised, load, read, write
 from nearkin.search.stored import Source, Stored
-from nearkin.search.validation import storage_dtype
+from nearkin.search.validation import is_sparse, storage_dtype
 
 _lower_bounds = method("lower_bounds")  # (bounds, estimator, node, point) -> one for each child
 
@@ -53,7 +53,7 @@ class Tree(Engine):
         embedding = metric.embedding
         points, order, cuts = partition(source.table, embedding, embedding.dtype, PANEL, threads)
         nodes = make_nodes(cuts)
-        bounds = type(self).make_bounds(points, nodes, metric.gauge.estimator, threads)
+        bounds = type(self).make_bounds(points, nodes, metric, threads)
         if embedding.moves_rows():
             stored = source.store(order, threads)
         else:
@@ -81,7 +81,8 @@ class Tree(Engine):
 
     def order(self, request: Request, threads: int) -> NDArray[np.int32] | None:
         """Put near queries together, so that each finds the last one's leaves in cache."""
-        if request.size < _FEW_QUERIES or self.layout.points.nbytes < _CACHED_BYTES:
+        few = request.size < _FEW_QUERIES or self.layout.points.nbytes < _CACHED_BYTES
+        if few or is_sparse(request.table):
             return None
         queries, dtype = request.values(), storage_dtype(request.table)
         return partition(queries, lambda rows: rows, dtype, _QUERY_GROUP, threads).order
@@ -141,8 +142,9 @@ def _walk(
         elif share.parts == 1 or (node + lane) % share.parts == share.part:
             edge = node * (FAN + 1) + lane
             start, stop = np.int64(read(nodes.edges, edge)), np.int64(read(nodes.edges, edge + 1))
-            estimates = estimate_panel(batch.gauge.estimator, points, start, points.shape[1], point)
-            offer_panel(batch, 0, estimates, start, stop)
+            offer_panel(
+                batch, 0, panel_at(points, start, points.shape[1], stop - start), start, point
+            )
             estimated += PANEL
 
 

@@ -90,10 +90,15 @@ class Whitening(_Rounding):
 class Normalising(Embedding):
     """Scale to length 1. Rows of zeros get an axis of their own, at right angles to all."""
 
+    centred: bool = False
+
     def __call__(self, rows: NDArray[Any]) -> Floats:
         points = np.empty((len(rows), rows.shape[1] + 1))
         directions = points[:, :-1]
         directions[:] = rows
+        if self.centred:  # `cumsum` adds in the formula's order, so both centre to the same bits
+            directions -= directions[:, :1].copy()
+            directions -= np.cumsum(directions, axis=1)[:, -1:] / rows.shape[1]
         lengths = np.sqrt(np.einsum("ij,ij->i", directions, directions))
         points[:, -1] = empty = lengths == 0
         directions *= 1 / (lengths + empty)[:, None]

@@ -9,7 +9,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from nearkin.search.metrics.formulas import measure
+from nearkin.search.metrics.groups import Group, differences
 from nearkin.search.runtime.compiling import inline, method
 from nearkin.search.runtime.lanes import (
     Lanes,
@@ -29,6 +32,14 @@ def _unchanged(_estimator: Any, value: Any) -> Any:
     return value
 
 
+def _over_axes(estimator: Any, group: Group, point: NDArray[np.float64]) -> Lanes:
+    total = group.zeros
+    for axis in range(len(point)):
+        total = accumulate(estimator, total, differences(group, point, axis))
+    return total
+
+
+estimate = method("estimate", _over_axes)  # (estimator, group, point) -> one for each row
 accumulate = method("accumulate")  # (estimator, total, differences) -> total
 to_span = method("to_span", _unchanged)  # (estimator, estimate) -> span
 from_span = method("from_span", _unchanged)  # (estimator, span) -> estimate
@@ -42,11 +53,11 @@ class Squares(NamedTuple):
     error: float  # the relative error of a span
     floor: float = SPAN_FLOOR  # its absolute error
 
-    def accumulate(self, total: Lanes, differences: Lanes) -> Lanes:
-        return total + differences * differences
+    def accumulate(self, total: Lanes, gaps: Lanes) -> Lanes:
+        return total + gaps * gaps
 
-    def to_span(self, estimate: float) -> float:
-        return math.sqrt(estimate)
+    def to_span(self, total: float) -> float:
+        return math.sqrt(total)
 
     def to_spans(self, estimates: Lanes) -> Lanes:
         return square_root(estimates)
@@ -64,8 +75,8 @@ class Absolutes(NamedTuple):
     error: float
     floor: float = SPAN_FLOOR
 
-    def accumulate(self, total: Lanes, differences: Lanes) -> Lanes:
-        return total + absolute(differences)
+    def accumulate(self, total: Lanes, gaps: Lanes) -> Lanes:
+        return total + absolute(gaps)
 
 
 class Largest(NamedTuple):
@@ -74,8 +85,8 @@ class Largest(NamedTuple):
     error: float
     floor: float = SPAN_FLOOR
 
-    def accumulate(self, total: Lanes, differences: Lanes) -> Lanes:
-        return maximum(total, absolute(differences))
+    def accumulate(self, total: Lanes, gaps: Lanes) -> Lanes:
+        return maximum(total, absolute(gaps))
 
 
 class Mismatches(NamedTuple):
@@ -84,8 +95,8 @@ class Mismatches(NamedTuple):
     error: float
     floor: float = SPAN_FLOOR
 
-    def accumulate(self, total: Lanes, differences: Lanes) -> Lanes:
-        return total + where(differences != 0.0, 1.0, 0.0)
+    def accumulate(self, total: Lanes, gaps: Lanes) -> Lanes:
+        return total + where(gaps != 0.0, 1.0, 0.0)
 
 
 class Powers(NamedTuple):
@@ -96,11 +107,11 @@ class Powers(NamedTuple):
     p: float
     root: float  # max(p, 1): below 1, the sum itself obeys the triangle inequality
 
-    def accumulate(self, total: Lanes, differences: Lanes) -> Lanes:
-        return total + rough_power(absolute(differences), self.p)
+    def accumulate(self, total: Lanes, gaps: Lanes) -> Lanes:
+        return total + rough_power(absolute(gaps), self.p)
 
-    def to_span(self, estimate: float) -> float:
-        return math.pow(estimate, 1.0 / self.root)
+    def to_span(self, total: float) -> float:
+        return math.pow(total, 1.0 / self.root)
 
     def from_span(self, span: float) -> float:
         return math.pow(span, self.root)
@@ -110,6 +121,17 @@ class Powers(NamedTuple):
 
     def from_spans(self, spans: Lanes) -> Lanes:
         return rough_power(spans, self.root)
+
+
+class Exact(NamedTuple):
+    """The distance itself, for a formula that has nothing cheaper. Negative ones count as 0."""
+
+    formula: Any
+    error: float
+    floor: float = SPAN_FLOOR
+
+    def estimate(self, group: Group, point: NDArray[np.float64]) -> Lanes:
+        return maximum(measure(self.formula, group, point), 0.0)
 
 
 def powers(p: float, columns: int) -> Powers:

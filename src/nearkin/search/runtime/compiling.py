@@ -67,19 +67,25 @@ def subroutine(function: Compiled) -> Compiled:
     return register_jitable(**_OPTIONS)(function)
 
 
-def method(name: str, default: Compiled | None = None) -> Compiled:
-    """Return a function that lets kernels call a named tuple's method: `f(value, ...)`.
+def _resolved(choose: Callable[..., Compiled | None]) -> Compiled:
+    """Return a function for kernels, whose body `choose` picks from the arguments' types.
 
-    The choice is made at compile time from the tuple's class, and `default` serves a class that
-    has no such method. Unlike a function passed as an argument,
-    it costs nothing at run time and works with the disk cache.
+    Unlike a function passed as an argument, it costs nothing at run time and works with the
+    disk cache.
     """
 
-    def call(value: Any, *arguments: Any) -> Any:
-        raise TypeError(f"{name} is for kernels only")
+    def call(*_arguments: Any) -> Any:
+        raise TypeError("Only kernels can call this function.")
 
-    @overload(call, jit_options={"forceinline": True, **_OPTIONS}, strict=False)
-    def _resolve(*argument_types: Any) -> Compiled | None:
-        return getattr(argument_types[0].instance_class, name, default)
-
+    overload(call, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
     return call
+
+
+def method(name: str, default: Compiled | None = None) -> Compiled:
+    """Let kernels call a named tuple's method, or `default` if it has none, as `f(value, ...)`."""
+    return _resolved(lambda *kinds: getattr(kinds[0].instance_class, name, default))
+
+
+def by_class(place: int, bodies: dict[type, Compiled]) -> Compiled:
+    """Let kernels call one of `bodies`, by the class of their argument number `place`."""
+    return _resolved(lambda *kinds: bodies[kinds[place].instance_class])

@@ -38,6 +38,11 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
+def lane_count(count: Any) -> int:
+    """Read a number of lanes from a constant, or from Lanes that have as many."""
+    return count.count if isinstance(count, LanesType) else count.literal_value
+
+
 def call_external(builder: Any, name: str, result: Any, *operands: Any) -> Any:
     """Emit a call to an LLVM intrinsic or to the C library."""
     signature = ir.FunctionType(result, [operand.type for operand in operands])
@@ -156,7 +161,7 @@ def splat(_typing: Any, value: Any, count: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def lane_numbers(_typing: Any, dtype: Any, count: Any) -> Any:
     """Return 0, 1, 2 ... in `count` lanes."""
-    lanes = LanesType(dtype.dtype, count.literal_value)
+    lanes = LanesType(dtype.dtype, lane_count(count))
     return lanes(dtype, count), lambda context, *_: context.get_value_type(lanes)(
         list(range(lanes.count))
     )

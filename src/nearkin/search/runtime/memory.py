@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
-from nearkin.search.runtime.lanes import LanesType, call_external, suffix
+from nearkin.search.runtime.lanes import LanesType, call_external, lane_count, suffix
 
 _CACHE_LINE = 64
 
@@ -66,7 +66,7 @@ def _loading(array: Any, literal: Any, count: int) -> Any:
 @intrinsic(prefer_literal=True)
 def load(_typing: Any, array: Any, offset: Any, count: Any) -> Any:
     """Return the `count` elements from `offset` on, as Lanes."""
-    return _loading(array, count, count.literal_value)
+    return _loading(array, count, lane_count(count))
 
 
 @intrinsic(prefer_literal=True)

@@ -1,0 +1,60 @@
+"""Several rows side by side, one to a lane, as formulas and estimates read them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.search.runtime.compiling import inline, method
+from nearkin.search.runtime.lanes import Lanes, convert, lane_numbers
+from nearkin.search.runtime.memory import gather, load, read
+
+column_of = method("column_of")  # (group, column) -> that column of each row, as float64
+starts_of = method("starts_of")  # (group) -> where in `values` each row starts
+
+
+class Gathered(NamedTuple):
+    """Rows from anywhere: column `c` of each lies at `values[starts + c * column_step]`."""
+
+    values: NDArray[Any]
+    starts: Lanes
+    column_step: int
+    real: int  # the lanes after these are padding
+    zeros: Lanes
+
+    def column_of(self, column: int) -> Lanes:
+        return convert(gather(self.values, self.starts, column * self.column_step), np.float64)
+
+    def starts_of(self) -> Lanes:
+        return self.starts
+
+
+class Panel(NamedTuple):
+    """Neighbouring rows with each column kept together, so that one load fetches it for all::
+
+    start:                    x0 x1 x2 ... x31
+    start + column_step:      y0 y1 y2 ... y31
+    start + 2 * column_step:  z0 z1 z2 ... z31
+    """
+
+    values: NDArray[Any]
+    start: int
+    column_step: int
+    real: int
+    zeros: Lanes
+
+    def column_of(self, column: int) -> Lanes:
+        at = self.start + column * self.column_step
+        return convert(load(self.values, at, self.zeros), np.float64)
+
+    def starts_of(self) -> Lanes:
+        return lane_numbers(np.int64, self.zeros) + self.start
+
+
+Group = Gathered | Panel
+
+
+@inline
+def differences(group: Group, query: NDArray[np.float64], column: int) -> Lanes:
+    """Return each row's value in a column, less the query's."""
+    return column_of(group, column) - read(query, column)
