@@ -7,7 +7,7 @@ demo: .venv/.base
 	$(BIN)/nearkin evaluate examples/penguins.csv --target species
 
 test: .venv/.test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto -W error
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-SUITES = ("peers", "engines", "memory")
+SUITES = ("peers", "engines", "memory", "drop_ins")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")

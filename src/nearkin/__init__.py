@@ -20,7 +20,7 @@ _HOMES = {
     "Regressor": "nearkin.table.models",
     "read_table": "nearkin.files.tables",
 }
-_SUBPACKAGES = ("neighbors",)
+_SUBPACKAGES = ("impute", "neighbors")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """`Index`, the public face of search."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -54,6 +55,8 @@ class Index:
     >>> index.query([[3, 3]], k=2).indices
     array([[1, 0]])
     """
+
+    query_name = "Q"  # what errors call the queries
 
     def __init__(
         self,
@@ -158,6 +161,11 @@ class Index:
         return len(self), self._engine.stored.columns
 
     @property
+    def metric_params(self) -> dict[str, Any]:
+        """A copy of the metric's parameters, with any that were estimated from the rows."""
+        return copy.deepcopy(self._engine.metric.params)
+
+    @property
     def algorithm(self) -> str:
         """The engine that holds the rows: "kd_tree", "ball_tree" or "brute"."""
         return self._engine.algorithm
@@ -173,7 +181,7 @@ class Index:
         """Pickle the rows and the frozen metric, not a layout that is tuned to this processor."""
         options: dict[str, Any] = {
             "metric": self.metric,
-            "metric_params": self._engine.metric.params,
+            "metric_params": self.metric_params,
             "algorithm": self._asked_algorithm,
             "n_jobs": self.n_jobs,
         }
@@ -184,11 +192,12 @@ class Index:
         if Q is None:
             own_rows = np.arange(len(self), dtype=np.int32)
             return Request(stored.table(), stored.positions(), own_rows=own_rows)
-        queries = as_rows(Q, "Q", threads, allow_nan=self._allow_nan)
+        queries = as_rows(Q, self.query_name, threads, allow_nan=self._allow_nan)
         if queries.shape[1] != stored.columns:
             raise ValueError(
-                f"Q has {queries.shape[1]} columns, but the index was built on {stored.columns}."
+                f"{self.query_name} has {queries.shape[1]} columns, but the index was built on "
+                f"{stored.columns}."
             )
         if metric.check is not None:
-            metric.check(queries, "Q")
+            metric.check(queries, self.query_name)
         return Request(queries)

@@ -30,6 +30,10 @@ class Precomputed:
     def __len__(self) -> int:
         return self._table.shape[0]
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._table.shape
+
     def stored_rows(self) -> Any:
         return self._table.copy()
 

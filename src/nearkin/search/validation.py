@@ -82,7 +82,7 @@ def check_nothing_lost(given: Any, array: Rows, name: str) -> None:
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         row, column = np.argwhere(np.ma.getmaskarray(given))[0]
         raise ValueError(f"{name} has a masked cell at row {row}, column {column}. {_FILL_IT}")
-    if array.dtype != np.float64 or getattr(given, "dtype", None) == np.float64:
+    if is_sparse(array) or array.dtype != np.float64 or getattr(given, "dtype", None) == np.float64:
         return
     if _first_cell(
         array, _beyond_exact, 1

@@ -94,13 +94,16 @@ class Regressor(RegressorMixin, _TableModel):
 
     def predict(self, X: Any) -> Floats:
         """Return the weighted mean of the neighbours' targets."""
-        return voting.mean(self._ballots(X), self._targets)
+        return self._means(self._ballots(X))
+
+    def _means(self, ballots: voting.Ballots) -> Floats:
+        return voting.mean(voting.weighted_sum(ballots, self._targets), ballots.totals())
 
     def _encode_targets(self, targets: NDArray[Any]) -> NDArray[Any]:
         return _finite(targets)
 
     def _loss(self, ballots: voting.Ballots) -> float:
-        means = voting.mean(ballots, self._targets)
+        means = self._means(ballots)
         return float(((means - self._targets[: len(means)]) ** 2).mean())
 
 

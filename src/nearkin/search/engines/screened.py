@@ -182,7 +182,9 @@ def _set_lowest_score(batch: Batch, screen: Screen, asking: Asking, query: int) 
     reach = to_span(batch.gauge.estimator, state.cutoff) / screen.grid.step
     reach += screen.rounding + read(asking.coded.rounding, query)
     lowest = max(score_of(screen.scoring, _origin(screen, asking, query), reach) - 1, float(_ALL))
-    patient = state.measured <= asking.patience
+    # No floor is above the grid's span, so a query farther outside than that excludes nothing.
+    near = read(asking.coded.moved, query) < 4 * screen.grid.highest * len(screen.grid.centre)
+    patient = near and state.measured <= asking.patience
     write(asking.lowest_scores, query, np.int64(lowest) if patient else _NONE)
 
 

@@ -40,6 +40,7 @@ _MAKERS: dict[str, tuple[Callable[..., Metric], tuple[str, ...], str]] = {
 _SPELLINGS = {
     spelling: name for name, entry in _MAKERS.items() for spelling in [name, *entry[2].split()]
 }
+METRIC_NAMES = tuple(_SPELLINGS)
 
 
 def make_metric(name: Any, p: float | None, params: Mapping[str, Any] | None, rows: Rows) -> Metric:

@@ -1,0 +1,141 @@
+"""The query methods: the k nearest rows or all within a radius, as arrays or as a graph."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import sklearn
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nearkin.neighbors.fitting import Searching
+from nearkin.search.index import Neighbors
+from nearkin.voting import flatten
+
+
+class FindsNearest(Searching):
+    n_neighbors: Any
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find each row's nearest training rows: nearest first, and equal distances by row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, columns), optional
+            By default, each training row in turn, with that row itself left out.
+        n_neighbors : int, optional
+            By default, the estimator's own.
+        return_distance : bool, default True
+
+        Returns
+        -------
+        distances, indices : arrays of shape (queries, n_neighbors)
+            Only the indices if `return_distance` is false.
+        """
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        found = self._nearest(self._queries(X), k)
+        return tuple(found) if return_distance else found.indices
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """Return `kneighbors` as a CSR matrix, queries x training rows, of ones or distances."""
+        _check_mode(mode)
+        distances, rows = self.kneighbors(X, n_neighbors)
+        return _graph(distances, rows, np.full(len(rows), rows.shape[1]), self.n_samples_fit_, mode)
+
+    def _available(self, own_row_left_out: bool) -> int:
+        rows = self.n_samples_fit_ if self._allowed is None else np.count_nonzero(self._allowed)
+        return int(rows) - own_row_left_out
+
+    def _nearest(self, queries: Any, k: Any, spare: int = 0) -> Neighbors:
+        """Find `k` neighbours, and up to `spare` more if every query has them."""
+        if not isinstance(k, Integral):
+            raise TypeError(f"n_neighbors must be a whole number; got {k!r}.")
+        k, available = int(k), self._available(queries is None)
+        if k < 1:
+            raise ValueError(f"Expected n_neighbors > 0. Got {k}.")
+        if k > available:
+            asked = self.n_samples_fit_ if queries is None else queries.shape[0]
+            removed = "" if self._allowed is None else " Rows of weight 0 do not count."
+            raise ValueError(
+                f"Expected n_neighbors {'<' if queries is None else '<='} n_samples_fit, but "
+                f"n_neighbors = {k}, n_samples_fit = {self._available(False)}, "
+                f"n_samples = {asked}.{removed}"
+            )
+        found = self._search.query(queries, min(k + spare, available), allowed=self._allowed)
+        if self.metric == "precomputed":  # a sparse graph may list too few
+            fewest = int((found.indices >= 0).sum(axis=1).min())
+            if fewest < k:
+                raise ValueError(
+                    f"{k} neighbors per samples are required, but some samples have only {fewest} "
+                    "in the precomputed graph. Ask for fewer, or build the graph with more."
+                )
+            return Neighbors(found.distances[:, :fewest], found.indices[:, :fewest])
+        return found
+
+
+class FindsWithin(Searching):
+    radius: Any
+
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: Any = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """Find the training rows at `radius` or less from each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, columns), optional
+            By default, each training row in turn, with that row itself left out.
+        radius : float, or array-like of shape (queries,), optional
+            By default, the estimator's own.
+        return_distance : bool, default True
+        sort_results : bool, default False
+            True gives the nearest first, and False the lowest row first.
+
+        Returns
+        -------
+        distances, indices : object arrays of shape (queries,)
+            Only the indices if `return_distance` is false.
+        """
+        queries = self._queries(X)
+        if sort_results and not return_distance:
+            raise ValueError("return_distance must be True if sort_results is True.")
+        radius = self.radius if radius is None else radius
+        found = self._search.query_radius(queries, radius, allowed=self._allowed)
+        if not sort_results:
+            for distances, rows in zip(*found, strict=True):
+                order = rows.argsort()
+                distances[:], rows[:] = distances[order], rows[order]
+        return tuple(found) if return_distance else found.indices
+
+    def radius_neighbors_graph(
+        self,
+        X: Any = None,
+        radius: Any = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> Any:
+        """Return `radius_neighbors` as a CSR matrix of ones or distances."""
+        _check_mode(mode)
+        distances, rows = self.radius_neighbors(X, radius, sort_results=sort_results)
+        return _graph(distances, rows, list(map(len, rows)), self.n_samples_fit_, mode)
+
+
+def _check_mode(mode: str) -> None:
+    if mode not in ("connectivity", "distance"):
+        raise ValueError(f"mode must be 'connectivity' or 'distance'; got {mode!r}.")
+
+
+def _graph(distances: NDArray[Any], rows: NDArray[Any], counts: Any, width: int, mode: str) -> Any:
+    starts = np.concatenate([[0], np.cumsum(counts)])
+    values = flatten(distances) if mode == "distance" else np.ones(starts[-1])
+    graph = sparse.csr_matrix((values, flatten(rows), starts), (len(rows), width))
+    as_array = sklearn.get_config().get("sparse_interface") == "sparray"
+    return sparse.csr_array(graph) if as_array else graph

@@ -1,0 +1,52 @@
+"""From scikit-learn's ways of naming a metric to a search that serves it."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import DistanceMetric, pairwise_distances
+
+from nearkin.search.index import Index, Neighbors
+from nearkin.search.precomputed import Precomputed
+from nearkin.search.validation import as_radii, as_rows, is_sparse
+
+Search = Index | Precomputed
+
+BLOCK_NEIGHBOURS = 1 << 22  # neighbours held at once by a caller that only sums them up
+
+
+class _Index(Index):
+    query_name = "X"
+
+
+def make_search(
+    rows: Any, metric: Any, params: dict[str, Any], algorithm: str, n_jobs: int | None
+) -> Search:
+    """Index the rows. Metrics that only scikit-learn can compute come a block at a time."""
+    if metric == "pyfunc":
+        params = dict(params)
+        metric = params.pop("func", metric)
+    if isinstance(metric, DistanceMetric):
+        pairwise = metric.pairwise
+    elif callable(metric) and is_sparse(rows):
+        pairwise = partial(pairwise_distances, metric=metric, **params)
+    elif metric == "precomputed":
+        return Precomputed(rows, n_jobs)
+    else:
+        return _Index(rows, metric, algorithm, n_jobs, metric_params=params)
+    as_rows(rows, "X", 1)
+    return Precomputed(rows, n_jobs, pairwise)
+
+
+def within_by_blocks(
+    search: Search, queries: Any, radii: Any, allowed: Any = None
+) -> Iterator[Neighbors]:
+    """Answer radius queries in blocks, each sized by how many rows the last one found."""
+    radii, start, size = as_radii(radii, queries.shape[0]), 0, 64
+    while start < len(radii):
+        block = slice(start, start + size)
+        found = search.query_radius(queries[block], radii[block], allowed=allowed)
+        yield found
+        usual = 1 + np.mean([len(rows) for rows in found.indices])
+        start, size = block.stop, min(16 * size, 1 + int(BLOCK_NEIGHBOURS / usual))

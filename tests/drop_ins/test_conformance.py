@@ -1,0 +1,31 @@
+"""scikit-learn's own contract for estimators."""
+
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from nearkin import neighbors
+from nearkin.impute import KNNImputer
+
+NAMES = [name for name in neighbors.__all__ if hasattr(getattr(neighbors, name), "fit")]
+ESTIMATORS = [
+    *(getattr(neighbors, name)() for name in NAMES if name != "RadiusNeighborsClassifier"),
+    # The check of class weights asks about rows with no neighbour within the default radius.
+    neighbors.RadiusNeighborsClassifier(outlier_label="most_frequent"),
+    neighbors.LocalOutlierFactor(novelty=True),
+    neighbors.KNeighborsRegressor(metric="precomputed"),
+    KNNImputer(),
+]
+
+
+def expected_failures(estimator):
+    if type(estimator).__name__.endswith("NeighborsTransformer"):
+        return {"check_methods_sample_order_invariance": "its columns stand for training rows"}
+    reason = "a weight multiplies a vote, whereas a repeated row also fills more of the k places"
+    kinds = ("dense", "sparse")
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+def test_estimator_checks(estimator, check):
+    check(estimator)
