@@ -15,6 +15,7 @@ from nearkin.search.index import Index
 from nearkin.search.validation import check_nothing_lost, is_sparse
 
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
+_KD_TREE_METRICS = (*_NAMED_POWERS.values(), "minkowski", "p", "l1", "l2", "cityblock", "infinity")
 _NO_TARGET = "no_validation"
 
 
@@ -68,8 +69,13 @@ class Searching(MultiOutputMixin, BaseEstimator):
                 f'algorithm="{self.algorithm}" does not support 0 < p < 1 for the Minkowski '
                 'metric. To resolve this problem either set p >= 1 or algorithm="brute".'
             )
-        elif self.algorithm == "kd_tree" and params.get("w") is not None:
-            raise ValueError("algorithm='kd_tree' takes no column weights. Use algorithm='auto'.")
+        elif self.algorithm == "kd_tree" and (
+            params.get("w") is not None or self.effective_metric_ not in _KD_TREE_METRICS
+        ):
+            raise ValueError(
+                "algorithm='kd_tree' takes only Minkowski metrics without column weights. Use "
+                "algorithm='auto', which takes a kd-tree wherever that is fastest."
+            )
 
     def _name_metric(self) -> None:
         metric, params = self.metric, dict(self.metric_params or {})
