@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearkin.files.tables import read_table
     from nearkin.search.index import Index
-    from nearkin.table.models import Classifier, Regressor
+    from nearkin.table.classifier import Classifier
+    from nearkin.table.regressor import Regressor
 
 __version__ = "0.1.0"
 __all__ = ["Classifier", "Index", "Regressor", "read_table"]
 
 _HOMES = {
-    "Classifier": "nearkin.table.models",
+    "Classifier": "nearkin.table.classifier",
     "Index": "nearkin.search.index",
-    "Regressor": "nearkin.table.models",
+    "Regressor": "nearkin.table.regressor",
     "read_table": "nearkin.files.tables",
 }
 _SUBPACKAGES = ("impute", "neighbors")

@@ -74,6 +74,11 @@ def cast_ballots(
     return ballots._replace(weights=weights)
 
 
+def as_ballots(rows: Longs, weights: Floats) -> Ballots:
+    """Return the ballots of neighbours that are already weighed."""
+    return cast_ballots(weights, rows, "uniform")._replace(weights=weights.ravel())
+
+
 def cast_nearest(distances: Floats, rows: Longs, k: int, weighting: Weighting) -> Ballots:
     """Weigh the first `k` neighbours. A kernel reaches to the next one, or a little past all."""
     bandwidths = None

@@ -6,7 +6,7 @@ import typer
 
 from nearkin.cli.evaluate import evaluate
 from nearkin.cli.predict import predict
-from nearkin.cli.text import printable
+from nearkin.files.text import printable
 
 app = typer.Typer(
     help="Predict from a table by its most similar rows.",

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from nearkin.cli.text import printable
 from nearkin.cli.training import Target, TaskOption, load_training
+from nearkin.files.text import printable
 
 
 def evaluate(table: Path, target: Target, task: TaskOption = None) -> None:
@@ -26,5 +26,5 @@ def evaluate(table: Path, target: Target, task: TaskOption = None) -> None:
     print(f"Held out {len(test):,} of {len(X):,} rows; k = {model.k_}.")
     for name, score in scores.items():
         print(f"{name}: {score(test_y, ours):.4g} (trivial baseline: {score(test_y, trivial):.4g})")
-    for column, reason in model.left_out_.items():
+    for column, reason in model.columns_.query("kind == 'ignored'").note.items():
         print(f"Left out {printable(column)}: {reason}.")

@@ -4,8 +4,8 @@ import csv
 import sys
 from pathlib import Path
 
-from nearkin.cli.text import inert, printable
 from nearkin.cli.training import Target, TaskOption, load_training
+from nearkin.files.text import inert, printable
 
 
 def predict(train: Path, new: Path, target: Target, task: TaskOption = None) -> None:

@@ -2,7 +2,7 @@
 
 Kernels never allocate. They read and write their arguments, so they are compiled without
 reference counting, and they release the interpreter lock so that `threads` can run them side by
-side. None uses `fastmath`: the order of arithmetic is the one written.
+side. In a search, the order of arithmetic is the one written.
 """
 
 import contextlib
@@ -48,13 +48,18 @@ class _CheckedCache(FunctionCache):
         return loaded if loaded is not None and loaded.signature.args == tuple(sig) else None
 
 
-def kernel(function: Compiled) -> Compiled:
+def kernel(function: Compiled, **options: Any) -> Compiled:
     """Compile an entry point on first use, and keep it on disk if a folder is writable."""
     function.__qualname__ += f"_{_FINGERPRINT}"
-    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     with contextlib.suppress(RuntimeError):  # raised when no cache folder is writable
         dispatcher._cache = _CheckedCache(function)
     return dispatcher
+
+
+def loose_kernel(function: Compiled) -> Compiled:
+    """Compile an entry point whose sums may be reordered. No search uses one."""
+    return kernel(function, fastmath={"reassoc", "contract", "nsz"})
 
 
 def inline(function: Compiled) -> Compiled:

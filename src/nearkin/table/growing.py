@@ -1,0 +1,97 @@
+"""Add and remove stored rows, and keep the levels of categories in step with them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.table.columns import Column, spellings
+from nearkin.table.frames import listed
+from nearkin.table.memory import Rows, in_use
+from nearkin.table.space import Space
+
+
+def joined(rows: Rows, more: Rows) -> Rows:
+    """Append rows. If their labels are only 0, 1, 2 ... and may have been used, they count on."""
+    old, new = rows.frame, more.frame.reindex(columns=rows.frame.columns)
+    labels = new.index
+    if labels.equals(pd.RangeIndex(len(new))) and old.index.dtype.kind in "iu":
+        new.index = labels + max(rows.counted, int(old.index.max()) + 1)
+    old = old.copy(deep=False)
+    for name, cells in rows.frame.items():
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            unseen = pd.Index(new[name].dropna().astype(object).unique()).difference(
+                cells.cat.categories, sort=False
+            )
+            old[name] = cells.cat.add_categories(unseen)
+            new[name] = new[name].astype(object).astype(old[name].dtype)
+    targets = None if rows.targets is None else _joined_targets(rows.targets, more.targets)
+    frame, weights = pd.concat([old, new]), np.r_[rows.weights, more.weights]
+    highest = int(new.index.max()) + 1 if new.index.dtype.kind in "iu" else 0
+    return Rows(frame, rows.origin, targets, weights, max(rows.counted + len(new), highest))
+
+
+def _joined_targets(old: Any, new: Any) -> Any:
+    if (old.dtype.kind in "OU") != (new.dtype.kind in "OU"):
+        raise ValueError(f"New targets such as {listed(new[:1])} are unlike {listed(old[:1])}.")
+    return np.concatenate([old, new])
+
+
+def without(rows: Rows, labels: Any) -> Rows:
+    """Drop every row with one of these labels, and any category that only those had."""
+    labels = list(labels) if pd.api.types.is_list_like(labels) else [labels]
+    if any(isinstance(label, bool | np.bool_) for label in labels):
+        raise ValueError("remove takes the labels of rows, not a mask.")
+    index = rows.frame.index
+    if absent := [label for label in labels if label not in index]:
+        raise ValueError(f"No stored row is labelled {listed(absent)}.")
+    gone = index.isin(labels)
+    if gone.all():
+        raise ValueError("That would remove every row.")
+    kept = rows.take(~gone)
+    frame = kept.frame.copy(deep=False)
+    for name, cells in kept.frame.items():
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            lost = set(rows.frame[name][gone].dropna()) - set(cells.dropna().unique())
+            frame[name] = cells.cat.remove_categories(list(lost))
+    if isinstance(index, pd.MultiIndex):
+        frame.index = frame.index.remove_unused_levels()
+    elif isinstance(index, pd.CategoricalIndex):
+        frame.index = frame.index.remove_unused_categories()
+    return kept._replace(frame=frame)
+
+
+def with_levels_of(
+    frame: pd.DataFrame, columns: list[Column], space: Space
+) -> tuple[list[Column], Space]:
+    """Give the categories exactly the levels that `frame` has. A new one starts as if unseen."""
+    updated = {each.name: _levelled(each, frame[each.name]) for each in in_use(columns)}
+    before, own, lines = in_use(columns), list(space.own), []
+    for number, feature in enumerate(space.features):
+        kept = np.arange(len(own[number]))
+        if feature.part == "level":
+            column = before[feature.column]
+            places = pd.Index(column.levels, dtype=object).get_indexer(updated[column.name].levels)
+            kept = np.r_[0, places + 1]
+        own[number] = own[number][kept]
+        lines.append(kept + space.starts[number])
+    taken = np.concatenate(lines)
+    guide = None if space.guide is None else space.guide[taken]
+    space = replace(space, own=own, shared=space.shared[taken], guide=guide)
+    return [updated.get(column.name, column) for column in columns], space
+
+
+def _levelled(column: Column, cells: pd.Series) -> Column:
+    if column.kind not in ("category", "ordered"):
+        return column
+    codes, keys = spellings(cells, column.cased)
+    present, known = {keys[code] for code in np.unique(codes)}, set(column.levels)
+    if column.kind == "ordered":
+        if unseen := sorted(present - known - {""}):
+            raise ValueError(
+                f"Column {column.name!r} has no place in its order for {listed(unseen)}. Fit again."
+            )
+        return column
+    levels = (*(level for level in column.levels if level in present), *sorted(present - known))
+    return replace(column, levels=levels, note=column.note if known <= present else "")

@@ -1,0 +1,1 @@
+"""Learning the distance and the vote. `docs/tables.md` describes the method."""

@@ -1,0 +1,137 @@
+"""Choose the vote, and calibrate it, on rows that the distance was not learned from."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from nearkin.neighbors.groups import nearest_outside
+from nearkin.search.index import Index
+from nearkin.table.learning.members import Learned
+from nearkin.table.learning.sample import Training
+from nearkin.table.rules import Falloff, Rule, local_spread
+from nearkin.voting import Floats
+
+_KS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 140, 200)
+_CAUTION = 2.5  # holds each setting near its start, against the held-out rows' whole loss
+
+
+class Tuned(NamedTuple):
+    rule: Rule
+    ks: Any
+    losses: Floats  # for each k: log loss, or root mean squared error
+    scores: Floats  # each held-out row's nonconformity, in order
+    least_spread: float
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses[list(self.ks).index(self.rule.k)])
+
+
+class _Trial:
+    """The held-out rows' neighbours, each under the distance that never saw that row."""
+
+    def __init__(self, training: Training, learned: Learned, k: int, n_jobs: int | None) -> None:
+        groups, found = training.groups, []
+        width = min(k + 1, len(groups) - int(np.bincount(groups).max()))
+        for space, fold in learned.members:
+            points, guide = space.embed(training.values)
+            index = Index(points, space.metric, n_jobs=n_jobs)
+            distances, rows = nearest_outside(index, points[fold], groups[fold], groups, width)
+            found.append((np.r_[fold], distances, rows, guide[fold, None] - guide[rows]))
+            del points, index
+        asked, distances, rows, gaps = map(np.concatenate, zip(*found, strict=True))
+        self.classes, self.truth = training.classes, training.targets[asked]
+        self.importance, self.width = training.weights[asked], width
+        self.range = training.targets.min(), training.targets.max()
+        self.unit = 1.0 if self.classes else float(training.targets.std()) or 1.0
+        targets = training.targets[rows]
+        self.targets = targets == self.truth[:, None] if self.classes else targets
+        self.distances, self.gaps = distances.astype(np.float32), gaps
+        self.masses = np.maximum(training.weights[rows], 1e-30).astype(np.float32)
+
+    def vote(self, rule: Rule) -> tuple[Floats, Floats, Floats]:
+        """Return the chance of each row's own class, or its predicted value; and the ballots."""
+        k, distances = rule.k, self.distances
+        bandwidths = distances[:, k] if k < self.width else distances[:, -1] * (1 + 1 / k)
+        weights = rule.weigh(distances[:, :k], self.masses[:, :k], bandwidths)
+        targets = self.targets[:, :k]
+        if self.classes:
+            prior = rule.prior_share(np.einsum("ij,ij->i", weights, weights).astype(np.float64))
+            own = (weights * targets).sum(axis=1)
+            return own * (1 - prior) + prior / self.classes, weights, targets
+        targets = np.clip(targets + rule.shifts(targets, self.gaps[:, :k]), *self.range)
+        # From the range's low end, so that float32 weights do not blur a large offset.
+        return (
+            self.range[0] + np.einsum("ij,ij->i", weights, targets - self.range[0]),
+            weights,
+            targets,
+        )
+
+    def loss(self, rule: Rule) -> float:
+        results = self.vote(rule)[0]
+        losses = -np.log(results) if self.classes else (results - self.truth) ** 2
+        return float(np.average(losses, weights=self.importance) ** (1 if self.classes else 0.5))
+
+    def deviance(self, rule: Rule) -> float:
+        """Return minus the log likelihood of one row, less a constant."""
+        return self.loss(rule) if self.classes else np.log(self.loss(rule) / self.unit + 1e-9)
+
+
+def tune(
+    training: Training, learned: Learned, k: int | None, weighting: Any, n_jobs: int | None
+) -> Tuned:
+    """Choose whichever of k and the weighting the user left open."""
+    trial = _Trial(training, learned, k or _KS[-1], n_jobs)
+    most = min(k or _KS[-1], trial.width)
+    ks = [*(each for each in _KS if each < most), most]
+    rule = Rule(most, weighting, 0.1, learned.share, learned.logarithm)
+    if k is None and weighting != "auto":
+        rule = min((rule._replace(k=each) for each in ks), key=trial.loss)
+    rule = _optimise(trial, rule, trained=learned.space.clamped)
+    losses = np.array([trial.loss(rule._replace(k=each)) for each in ks])
+    rule = rule._replace(k=most if k else ks[int(np.round(losses / trial.unit, 6).argmin())])
+    results, weights, targets = trial.vote(rule)
+    scores, least = 1 - results, 0.0
+    if not training.classes:
+        spreads = local_spread(weights, (targets - results[:, None]) ** 2)
+        errors = np.abs(results - trial.truth)
+        least = 0.1 * float(errors.mean()) + 1e-9 * trial.unit
+        scores = errors / (spreads + least)
+    return Tuned(
+        rule._replace(k=k or rule.k),
+        np.array([*ks[:-1], k or most]),
+        losses,
+        np.sort(scores),
+        least,
+    )
+
+
+def _optimise(trial: _Trial, start: Rule, *, trained: bool) -> Rule:
+    """Set the prior or the share, and the falloff if the weighting is "auto"."""
+    near = trial.distances[:, min(10, trial.width - 1)]
+    usual = float(np.median(near) or trial.distances.mean() or 1.0)
+    # A learned distance comes in the units of its own vote; a scaled one has none.
+    sharpness = 1.0 if trained else 2 / float(np.mean(near - trial.distances[:, 0]) or usual)
+
+    def rule_at(moves: Floats) -> Rule:
+        first, *rest = moves.tolist()
+        if trial.classes:
+            rule = start._replace(prior=start.prior * float(np.exp(3 * first)))
+        else:
+            rule = start._replace(share=(start.share + first / 3) * trained)
+        if not rest:
+            return rule
+        falloff = Falloff(sharpness * float(np.exp(rest[0])), rest[1], 0.05 * usual)
+        return rule._replace(weighting=falloff)
+
+    bounds = [(-2.0, 1.5) if trial.classes else (-3 * start.share, 3 * (1.2 - start.share))]
+    bounds += [(-3.0, 3.0), (0.0, 4.0)] * (start.weighting == "auto")
+    result = optimize.minimize(
+        lambda moves: trial.deviance(rule_at(moves)) + _CAUTION * moves @ moves / len(near),
+        np.zeros(len(bounds)),
+        method="L-BFGS-B",
+        bounds=bounds,
+        options={"eps": 1e-2, "maxfun": 28, "gtol": 1e-3},
+    )
+    return rule_at(result.x)

@@ -1,0 +1,41 @@
+"""A progress bar for long fits, on a terminal or in a notebook only."""
+
+import sys
+import threading
+import time
+from typing import Any, Self
+
+_PATIENCE = 2.0  # seconds before the bar appears
+
+
+class Progress:
+    """Counts work from any thread. `total` is how much there will be."""
+
+    def __init__(self, description: str, total: float = 1.0) -> None:
+        self.description, self.total = description, total
+        self._done, self._started, self._lock = 0.0, time.monotonic(), threading.Lock()
+        self._bar: Any = None
+        self._wanted = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+    def advance(self, amount: float) -> None:
+        with self._lock:
+            self._done += amount
+            if self._wanted and self._bar is None and time.monotonic() - self._started > _PATIENCE:
+                from rich import console, progress
+
+                self._bar = progress.Progress(
+                    console=console.Console(stderr=True), transient=True, redirect_stdout=False
+                )
+                self._bar.add_task(self.description, total=self.total)
+                self._bar.start()
+            if self._bar is not None:
+                self._bar.update(self._bar.task_ids[0], completed=self._done)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        with self._lock:
+            self._wanted = False
+            if self._bar is not None:
+                self._bar.stop()
