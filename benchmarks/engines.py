@@ -74,7 +74,8 @@ def _defeat_the_screen() -> None:
     measuring.print_header("100,000 x 40, 2,000 queries", "brute", "direct scan", "ratio")
     for name, (rows, queries) in cases.items():
         index = Index(rows, algorithm="brute")
-        direct = DirectScan(index._engine.stored, index._engine.metric, threads)
+        engine = index._state.segments[0].whole.engine
+        direct = DirectScan(engine.stored, engine.metric, threads)
         ours, found = measuring.best_time(lambda: index.query(queries, 10))
         plain, same = measuring.best_time(
             lambda: find_nearest(direct, Request(queries), 10, threads)

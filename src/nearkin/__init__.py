@@ -7,20 +7,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nearkin.files.tables import read_table
-    from nearkin.search.index import Index
-    from nearkin.table.classifier import Classifier
-    from nearkin.table.regressor import Regressor
+    from nearkin.files.tables import read_table as read_table
+    from nearkin.loading import load as load
+    from nearkin.search.index import Index as Index
+    from nearkin.table.classifier import Classifier as Classifier
+    from nearkin.table.familiarity import UnfamiliarWarning as UnfamiliarWarning
+    from nearkin.table.imputer import Imputer as Imputer
+    from nearkin.table.lookalikes import Lookalikes as Lookalikes
+    from nearkin.table.outliers import OutlierDetector as OutlierDetector
+    from nearkin.table.regressor import Regressor as Regressor
 
 __version__ = "0.1.0"
-__all__ = ["Classifier", "Index", "Regressor", "read_table"]
 
 _HOMES = {
-    "Classifier": "nearkin.table.classifier",
-    "Index": "nearkin.search.index",
-    "Regressor": "nearkin.table.regressor",
-    "read_table": "nearkin.files.tables",
+    "Classifier": "table.classifier",
+    "Imputer": "table.imputer",
+    "Index": "search.index",
+    "Lookalikes": "table.lookalikes",
+    "OutlierDetector": "table.outliers",
+    "Regressor": "table.regressor",
+    "UnfamiliarWarning": "table.familiarity",
+    "load": "loading",
+    "read_table": "files.tables",
 }
+__all__ = list(_HOMES)
 _SUBPACKAGES = ("impute", "neighbors")
 
 
@@ -29,7 +39,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"nearkin.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'nearkin' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    globals()[name] = getattr(importlib.import_module(f"nearkin.{_HOMES[name]}"), name)
     return globals()[name]
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from inspecting import choice_of
 from oracle import assert_nearest, ranked
 
 from nearkin import Index
@@ -23,15 +24,15 @@ def test_the_same_width_gets_a_tree_on_a_sheet_and_a_scan_on_a_cloud(rng):
 def test_a_batch_that_repays_it_gets_the_other_engine(rng):
     X, Q = rng.normal(size=(500, 2)), rng.normal(size=(100_000, 2))
     index = Index(X)
-    assert isinstance(index._choice.engine_for(10, 1, None, 1), DirectScan)
-    assert isinstance(index._choice.engine_for(len(Q), 1, None, 1), KdTree)
+    assert isinstance(choice_of(index).engine_for(10, 1, 1), DirectScan)
+    assert isinstance(choice_of(index).engine_for(len(Q), 1, 1), KdTree)
     found = index.query(Q, 1)
     assert_nearest((found[0][:200], found[1][:200]), ranked(X, Q[:200]))
 
 
 def test_near_duplicates_get_no_screen(rng):
     X = rng.normal(size=(2, 30))[rng.integers(0, 2, 20_000)] + 1e-9 * rng.normal(size=(20_000, 30))
-    assert isinstance(Index(X, algorithm="brute")._engine, DirectScan)
+    assert isinstance(choice_of(Index(X, algorithm="brute")).engine, DirectScan)
 
 
 def test_one_wild_row_leaves_the_screen_sharp_and_only_far_queries_go_direct(rng, monkeypatch):

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from inspecting import choice_of
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_nearest, assert_within, ranked
 
@@ -125,7 +126,7 @@ def test_masses_of_duplicates_are_stored_once_and_answered_by_row(build, rng):
     X = np.r_[rng.integers(0, 3, (9000, 2)), rng.normal(size=(300, 2))][rng.permutation(9300)]
     Q = np.r_[X[:5], [[0.5, 0.5], [1.5, 1]]]
     index, expected = build(X), ranked(X, Q)
-    assert len(index._engine.stored.rows) == 309
+    assert len(choice_of(index).engine.stored.rows) == 309
     for k in (3, 2500, len(X)):
         assert_nearest(index.query(Q, k), expected)
     assert_within(index.query_radius(Q, 1), expected, 1)
@@ -144,9 +145,9 @@ def test_a_few_queries_share_out_the_rows(build, rng, monkeypatch):
     X = rng.integers(0, 4, (9000, 8)) * 1.0
     Q = np.r_[X[:2] + 0.5, [[1e9] * 8]]
     index, expected = build(X, n_jobs=3), ranked(X, Q)
-    shares, search = [], index._engine.search
+    shares, search = [], choice_of(index).engine.search
     monkeypatch.setattr(
-        index._engine, "search", lambda job: (shares.append(job.share), search(job))
+        choice_of(index).engine, "search", lambda job: (shares.append(job.share), search(job))
     )
     assert_nearest(index.query(Q, 20), expected)
     assert sorted(shares) == [(0, 3), (1, 3), (2, 3)]

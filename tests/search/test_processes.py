@@ -131,7 +131,7 @@ EVERY_KERNEL = """
     X, Q = rng.normal(size=(20_000, 21)), np.r_[rng.normal(size=(8, 21)), [[1e9] * 21]]
     for metric, algorithm in {cases}:
         index = nearkin.Index(X, metric, algorithm)
-        assert algorithm != "brute" or isinstance(index._engine, screened.ScreenedScan)
+        assert algorithm != "brute" or isinstance(choice_of(index).engine, screened.ScreenedScan)
         oracle.assert_nearest(index.query(Q, 20), oracle.ranked(X, Q, metric))
     print("exact")
 """

@@ -37,27 +37,36 @@ _LEAST_BUILD = 5e5  # nanoseconds
 
 class Choice(NamedTuple):
     engine: Engine
+    open_rows: int
     reach: float | None = None  # as `Costs.tree` takes it, if the choice was left to us
 
-    def engine_for(self, queries: int, k: int, allowed: Any, threads: int) -> Engine:
+    @classmethod
+    def of(cls, engine: Engine, reach: float | None = None) -> "Choice":
+        return cls(engine, engine.stored.row_count, reach)
+
+    def among(self, allowed: Any) -> "Choice":
+        return Choice(self.engine.among(allowed), int(np.count_nonzero(allowed)), self.reach)
+
+    def engine_for(self, queries: int, k: int, threads: int) -> Engine:
         """Return the engine, or another that this batch would repay building."""
-        engine = self.engine if allowed is None else self.engine.among(allowed)
+        engine = self.engine
         stored, metric, costs = engine.stored, engine.metric, engine.costs
-        open_rows = len(stored.rows) if allowed is None else int((stored.rows >= 0).sum())
-        # To find k open rows, a search passes as many as if it wanted proportionally more.
-        budget = queries * engine.cost(min(k * costs.rows // max(open_rows, 1), costs.rows))
-        budget /= _WORTH_SWITCHING
-        if self.reach is None or open_rows == 0 or budget < _LEAST_BUILD:
+        if self.reach is None or self.open_rows == 0:
             return engine
-        costs = costs._replace(rows=open_rows)
+        # To find k open rows, a search passes as many as if it wanted proportionally more.
+        passed = min(k * stored.row_count // self.open_rows, costs.rows)
+        budget = queries * engine.known_cost(passed) / _WORTH_SWITCHING
+        if budget < _LEAST_BUILD:
+            return engine
+        costs = costs._replace(rows=min(self.open_rows, costs.rows))
         scan_time = _best_scan(costs, metric, queries, k)[0]
         tree_time = _tree_time(costs, self.reach, queries, k)
-        if allowed is None:  # the kind already built is no gain, whatever its estimate says
+        if not stored.masked:  # the kind already built is no gain, whatever its estimate says
             is_tree = isinstance(engine, KdTree)
             scan_time, tree_time = (scan_time, np.inf) if is_tree else (np.inf, tree_time)
         if min(scan_time, tree_time) >= budget:
             return engine
-        kept = slice(None) if allowed is None else stored.rows >= 0
+        kept = stored.rows >= 0 if stored.masked else slice(None)
         source = Source(stored.table()[kept], stored.values.dtype, stored.rows[kept], stored.twins)
         if tree_time < scan_time:
             other: Engine = KdTree(source, metric, threads, self.reach)
@@ -76,25 +85,25 @@ def choose_engine(algorithm: str, rows: Any, metric: Metric, threads: int) -> Ch
     if is_sparse(rows):
         numbers = np.arange(rows.shape[0], dtype=np.int32)
         stored = SparseStored(as_csr(rows.astype(dtype, copy=False)), rows.shape[1], numbers)
-        return Choice(InvertedScan(stored, metric))
+        return Choice.of(InvertedScan(stored, metric))
     source = distinct_rows(rows, dtype)
     costs = Costs.of(metric, source.table)
     queries = max(costs.rows // 8, 1000)
     if algorithm in metric.trees:
-        return Choice((KdTree if algorithm == "kd_tree" else BallTree)(source, metric, threads))
+        return Choice.of((KdTree if algorithm == "kd_tree" else BallTree)(source, metric, threads))
     if algorithm != "auto" or "kd_tree" not in metric.trees:
-        return Choice(_build_scan(source, metric, queries, USUAL_K, threads))
+        return Choice.of(_build_scan(source, metric, queries, USUAL_K, threads))
     if costs.rows <= _FEW_ROWS:
-        return Choice(_build_scan(source, metric, 0, USUAL_K, threads), costs.usual_reach())
+        return Choice.of(_build_scan(source, metric, 0, USUAL_K, threads), costs.usual_reach())
 
     reach = costs.usual_reach() if costs.axes <= _FEW_AXES else _try_tree(source, metric, threads)
     tree_time = _tree_time(costs, reach, queries, USUAL_K)
     if costs.axes > _FEW_AXES and _best_scan(costs, metric, queries, USUAL_K)[0] < tree_time:
         scan = _build_scan(source, metric, queries, USUAL_K, threads)
         if queries * scan.cost(USUAL_K) < tree_time:  # its screen may have disappointed
-            return Choice(scan, reach)
+            return Choice.of(scan, reach)
         del scan
-    return Choice(KdTree(source, metric, threads, reach), reach)
+    return Choice.of(KdTree(source, metric, threads, reach), reach)
 
 
 def _tree_time(costs: Costs, reach: float, queries: int, k: int) -> float:

@@ -30,6 +30,8 @@ def as_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) -> 
     Its dtype and layout are left alone, so that a large input is converted a block at a time.
     A sparse matrix becomes a CSR array with sorted columns, no repeats and no stored zeros.
     """
+    if _is_small_and_plain(given):
+        return given
     rows = _as_sparse(given, name) if is_sparse(given) else _as_numbers(given, name)
     if rows.dtype.kind == "f" or rows.dtype.itemsize == 8:
         find = _unusable_floats if rows.dtype.kind == "f" else _inexact_integers
@@ -38,6 +40,17 @@ def as_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) -> 
         ):
             raise ValueError(_describe(rows[cell], cell, name))
     return rows
+
+
+def _is_small_and_plain(given: Any) -> bool:
+    """Pass a few ordinary numbers at once. The full checks take longer than their search."""
+    return (
+        type(given) is np.ndarray
+        and 0 < given.size <= 64
+        and given.ndim == 2
+        and given.dtype.char in "df"
+        and sum(map(abs, given.ravel().tolist())) <= LARGEST_VALUE
+    )
 
 
 def _check_shape(array: Any, name: str) -> None:
@@ -215,7 +228,7 @@ def check_directions(rows: Any, name: str) -> None:
 
 def as_count(k: Any, available: int, *, own_row_left_out: bool) -> int:
     """Check the number of neighbours asked for."""
-    if isinstance(k, bool) or not isinstance(k, Integral):
+    if type(k) is not int and (isinstance(k, bool) or not isinstance(k, Integral)):
         raise ValueError(f"k must be a whole number of neighbours; got {k!r}.")
     count = operator.index(k)
     if count < 1:
@@ -235,10 +248,18 @@ def as_mask(allowed: Any, rows: int) -> NDArray[np.bool_] | None:
     mask = np.asarray(allowed)
     if mask.dtype != np.bool_ or mask.shape != (rows,):
         raise ValueError(
-            f"allowed must be {rows} booleans, one for each row, but it has shape {mask.shape} "
+            f"allowed must be {rows} booleans, one for each id, but it has shape {mask.shape} "
             f"and type {mask.dtype}."
         )
     return mask.copy()
+
+
+def as_ids(given: Any) -> NDArray[np.int64]:
+    """Check one id or several, and return the distinct ones."""
+    ids = np.ravel(list(given) if isinstance(given, set) else given)
+    if len(ids) and ids.dtype.kind not in "iu":
+        raise ValueError(f"ids must be whole numbers, but their type is {ids.dtype}.")
+    return np.unique(ids).astype(np.int64)
 
 
 def as_radii(r: Any, queries: int, name: str = "r") -> NDArray[np.float64]:

@@ -116,13 +116,23 @@ class Classifier(ClassifierMixin, Predictor):
     def _by_entry(self, memory: Memory, labels: Longs, masses: Floats) -> Longs:
         return labels[memory.firsts]
 
-    def _results(self, state: State, voters: Voters, weights: Floats, guide: Floats) -> Floats:
+    def _results(
+        self, state: State, voters: Voters, weights: Floats, guide: Floats, own: Longs | None = None
+    ) -> Floats:
         classes = len(state.settings.classes)
         rows_voting = state.memory.counts[voters.entries]
         prior = state.settings.tuned.rule.prior_share((weights**2 / rows_voting).sum(axis=1))
         votes = voting.tally(voting.as_ballots(voters.entries, weights), state.targets, classes)
         # Rounded, so that classes which tie but for the order of a sum do tie.
         return votes.round(14) * (1 - prior[:, None]) + prior[:, None] / classes
+
+    def _judge(self, state: State, results: Floats, targets: Any) -> dict[str, Any]:
+        support = results[np.arange(len(targets)), targets]
+        return {
+            "prediction": state.settings.classes[results.argmax(axis=1)],
+            "suspicion": 1 - support,
+            "contradicted": support < results.max(axis=1),
+        }
 
     def _account(
         self, state: State, result: Floats, votes: dict[str, Any], entries: Longs, guide: float

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.table.columns import Column, spellings
+from nearkin.table.columns import Column, spelling, spellings
 from nearkin.table.frames import listed
 from nearkin.table.memory import Rows, in_use
 from nearkin.table.space import Space
@@ -38,15 +38,25 @@ def _joined_targets(old: Any, new: Any) -> Any:
     return np.concatenate([old, new])
 
 
+def positions_of(index: pd.Index, labels: Any) -> Any:
+    """Return where the rows with one label, or with each of several, are."""
+    several = pd.api.types.is_list_like(labels) and not isinstance(labels, tuple)
+    labels = (
+        list(labels) if several or (isinstance(labels, tuple) and index.nlevels == 1) else [labels]
+    )
+    if any(isinstance(label, bool | np.bool_) for label in labels):
+        raise ValueError("Give the labels of rows, not a mask.")
+    flat, wanted = index.to_flat_index(), pd.Index(labels, tupleize_cols=False)
+    positions, absent = flat.get_indexer_non_unique(wanted)
+    if len(absent):
+        raise ValueError(f"No row is labelled {listed(wanted[absent])}.")
+    return positions
+
+
 def without(rows: Rows, labels: Any) -> Rows:
     """Drop every row with one of these labels, and any category that only those had."""
-    labels = list(labels) if pd.api.types.is_list_like(labels) else [labels]
-    if any(isinstance(label, bool | np.bool_) for label in labels):
-        raise ValueError("remove takes the labels of rows, not a mask.")
-    index = rows.frame.index
-    if absent := [label for label in labels if label not in index]:
-        raise ValueError(f"No stored row is labelled {listed(absent)}.")
-    gone = index.isin(labels)
+    index, gone = rows.frame.index, np.zeros(len(rows.frame), bool)
+    gone[positions_of(index, labels)] = True
     if gone.all():
         raise ValueError("That would remove every row.")
     kept = rows.take(~gone)
@@ -62,24 +72,24 @@ def without(rows: Rows, labels: Any) -> Rows:
     return kept._replace(frame=frame)
 
 
-def with_levels_of(
-    frame: pd.DataFrame, columns: list[Column], space: Space
-) -> tuple[list[Column], Space]:
-    """Give the categories exactly the levels that `frame` has. A new one starts as if unseen."""
-    updated = {each.name: _levelled(each, frame[each.name]) for each in in_use(columns)}
-    before, own, lines = in_use(columns), list(space.own), []
+def with_levels_of(frame: pd.DataFrame, columns: list[Column]) -> list[Column]:
+    """Give the categories exactly the levels that `frame` has."""
+    return [_levelled(column, frame[column.name]) for column in columns]
+
+
+def relevelled(space: Space, before: list[Column], after: list[Column]) -> Space:
+    """Fit the tables to changed levels. A new one starts as if unseen."""
+    before, after, own, lines = in_use(before), in_use(after), list(space.own), []
     for number, feature in enumerate(space.features):
         kept = np.arange(len(own[number]))
         if feature.part == "level":
-            column = before[feature.column]
-            places = pd.Index(column.levels, dtype=object).get_indexer(updated[column.name].levels)
-            kept = np.r_[0, places + 1]
+            known = pd.Index(before[feature.column].levels, dtype=object)
+            kept = np.r_[0, known.get_indexer(after[feature.column].levels) + 1]
         own[number] = own[number][kept]
         lines.append(kept + space.starts[number])
     taken = np.concatenate(lines)
     guide = None if space.guide is None else space.guide[taken]
-    space = replace(space, own=own, shared=space.shared[taken], guide=guide)
-    return [updated.get(column.name, column) for column in columns], space
+    return replace(space, own=own, shared=space.shared[taken], guide=guide)
 
 
 def _levelled(column: Column, cells: pd.Series) -> Column:
@@ -88,10 +98,14 @@ def _levelled(column: Column, cells: pd.Series) -> Column:
     codes, keys = spellings(cells, column.cased)
     present, known = {keys[code] for code in np.unique(codes)}, set(column.levels)
     if column.kind == "ordered":
+        declared = cells.cat.categories if isinstance(cells.dtype, pd.CategoricalDtype) else known
+        kept = {spelling(level, column.cased) for level in declared}
         if unseen := sorted(present - known - {""}):
             raise ValueError(
                 f"Column {column.name!r} has no place in its order for {listed(unseen)}. Fit again."
             )
-        return column
+        # A level that has gone keeps its place in the order, under a name that no cell can have.
+        order = [each if each in kept else f" {at}" for at, each in enumerate(column.levels)]
+        return replace(column, levels=tuple(order))
     levels = (*(level for level in column.levels if level in present), *sorted(present - known))
     return replace(column, levels=levels, note=column.note if known <= present else "")

@@ -37,7 +37,9 @@ _PADDED = re.compile(r"0\d")
 _GENOTYPE = re.compile(r"(([a-z])\2)+", re.I)
 
 
-def profile(frame: pd.DataFrame, overruled: Mapping[Any, Any], *, plain: bool) -> list[Column]:
+def profile(
+    frame: pd.DataFrame, overruled: Mapping[Any, Any], plain: bool, keep_constants: bool
+) -> list[Column]:
     """Describe every column. Those of a `plain` array are all used, and so is a table's last."""
     if not 0 < frame.shape[1] <= MOST_COLUMNS:
         raise ValueError(f"The table has {frame.shape[1]:,} columns; 1 to {MOST_COLUMNS:,} work.")
@@ -48,12 +50,17 @@ def profile(frame: pd.DataFrame, overruled: Mapping[Any, Any], *, plain: bool) -
         "" if plain or column.name in overruled else _reason_to_ignore(column, frame[column.name])
         for column in usable
     ]
+    if keep_constants:  # an imputer can fill those, unless they are empty
+        varied = frame.notna().any().tolist()
+        reasons = [
+            why * (why != "constant" or not some) for why, some in zip(reasons, varied, strict=True)
+        ]
     offered = [why for why, each in zip(reasons, usable, strict=True) if each.kind != "ignored"]
     if not offered:
         raise ValueError("columns leaves no column to measure a distance by.")
     if all(offered):
-        varied = set(offered) != {"constant"}
-        reasons = [why if varied and why == "constant" else "" for why in reasons]
+        better = set(offered) != {"constant"}
+        reasons = [why if better and why == "constant" else "" for why in reasons]
     return [
         Column(column.name, "ignored", why) if why else column
         for column, why in zip(usable, reasons, strict=True)

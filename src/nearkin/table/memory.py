@@ -14,7 +14,7 @@ from nearkin.search.index import Index
 from nearkin.search.runtime.threads import spans
 from nearkin.table.columns import Column
 from nearkin.table.frames import Origin
-from nearkin.table.ordering import mix
+from nearkin.table.ordering import content_order, mix
 from nearkin.table.space import Space
 from nearkin.voting import Floats, Longs
 
@@ -62,20 +62,26 @@ class Memory:
         labels: Longs | None,
         n_jobs: int | None,
     ) -> None:
-        """Index the rows' `values`. With `labels`, equal rows with one label are merged."""
+        """Index the rows' `values`. With `labels`, equal rows with one label are merged.
+
+        Without, entries are single rows in the order of their content, which then breaks ties.
+        """
         self.rows, self.columns, self.space = rows, columns, space
         if labels is None:
-            self.members, self.starts = np.arange(len(values)), np.arange(len(values) + 1)
+            self.members, self.starts = content_order(values).rows, np.arange(len(values) + 1)
         else:
-            self.members, self.starts = _merge(values, labels)
+            self.members, self.starts = merge_equal(values, labels)
         self.counts, self.firsts = np.diff(self.starts), self.members[self.starts[:-1]]
         self.values = values
-        points, self.guide = space.embed(values if labels is None else values[self.firsts])
+        points, self.guide = space.embed(values[self.firsts])
         self.index = Index(points, space.metric, n_jobs=n_jobs)
 
     def by_entry(self, amounts: Floats, combine: np.ufunc = np.add) -> Floats:
         """Combine one amount for each row into one for each entry."""
         return combine.reduceat(amounts[self.members], self.starts[:-1])
+
+    def entries_by_row(self) -> Longs:
+        return np.arange(len(self.counts)).repeat(self.counts)[np.argsort(self.members)]
 
     def members_of(self, entries: Longs) -> tuple[Longs, Longs]:
         """Return the rows of some entries, and for each row its entry's place among them."""
@@ -84,17 +90,26 @@ class Memory:
         offsets = np.arange(len(places)) - (np.cumsum(counts) - counts)[places]
         return self.members[self.starts[entries][places] + offsets], places
 
-    def voters(self, points: Floats, k: int, allowed: Any = None) -> Iterator[Voters]:
-        """Find each query's `k` nearest rows and all that tie with the last, a block at a time."""
-        entries = len(self.counts) if allowed is None else int(np.count_nonzero(allowed))
-        k = min(k, int(self.counts.sum(where=True if allowed is None else allowed)))
-        pending, width = np.arange(len(points)), k + 1
+    def voters(self, points: Floats, k: int, own: Longs | None = None) -> Iterator[Voters]:
+        """Find each query's `k` nearest rows and all that tie with the last, a block at a time.
+
+        With `own`, each query is a row of that entry, and takes none of the places itself.
+        """
+        entries, k = len(self.counts), min(k, len(self.members) - (own is not None))
+        pending, width = np.arange(len(points)), k + 1 + (own is not None)
         while len(pending):
             width, unfinished = min(width, entries), []
             for block in spans(len(pending), _BLOCK_VALUES // width):
                 asked = pending[block]
-                distances, found = self.index.query(points[asked], width, allowed=allowed)
-                places, bandwidths = _share_places(distances, self.counts[found], k)
+                distances, found = self.index.query(points[asked], width)
+                counts = self.counts[found] - (own is not None and found == own[asked, None])
+                if own is not None:  # an entry that is left empty stands as far as the farthest
+                    distances = np.where(counts > 0, distances, distances[:, -1:])
+                    order = np.argsort(counts == 0, axis=1, kind="stable")
+                    distances, found, counts = (
+                        np.take_along_axis(each, order, 1) for each in (distances, found, counts)
+                    )
+                places, bandwidths = _share_places(distances, counts, k)
                 whole = (places[:, -1] == 0) | (width == entries)
                 unfinished.append(asked[~whole])
                 if whole.any():
@@ -115,7 +130,7 @@ def _share_places(distances: Floats, counts: Longs, k: int) -> tuple[Floats, Flo
     return inside + tied * (left / claims)[:, None], bandwidths
 
 
-def _merge(values: Floats, labels: Longs) -> tuple[Longs, Longs]:
+def merge_equal(values: Floats, labels: Longs) -> tuple[Longs, Longs]:
     """Return the rows in an order that puts equal ones together, and where each run starts."""
     hashes, columns = mix(labels), [labels, *(column.view(np.int64) for column in values.T)]
     for column in columns[1:]:

@@ -1,6 +1,5 @@
 """What every table model shares: reading its table, reporting on columns, growing and saving."""
 
-import copy
 import os
 import threading
 from typing import Any, Self
@@ -16,7 +15,7 @@ from nearkin.table import growing
 from nearkin.table.columns import Column, read_columns
 from nearkin.table.frames import as_frame
 from nearkin.table.kinds import profile
-from nearkin.table.memory import Memory, Rows, in_use
+from nearkin.table.memory import Rows, in_use
 from nearkin.table.space import METRICS, Space
 from nearkin.voting import Floats
 
@@ -28,7 +27,7 @@ class TableModel(BaseEstimator):
 
     columns: Any
     n_jobs: int | None
-    _state: Any  # a named tuple with at least `memory`
+    _state: Any  # a named tuple with `settings`, and a `memory` of rows, columns and values
 
     def remove(self, rows: Any) -> Self:
         """Forget the stored rows with these labels. What was learned from them stays."""
@@ -38,10 +37,9 @@ class TableModel(BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with all its stored rows, to one file for `nearkin.load`."""
-        from nearkin.table.saving import save_model
+        from nearkin.table.saving import save_model  # which imports every model
 
-        self._fitted()
-        save_model(copy.copy(self), path)
+        save_model(self, self._fitted(), path)
 
     @property
     def columns_(self) -> Any:
@@ -83,11 +81,12 @@ class TableModel(BaseEstimator):
             raise ValueError("The table has no rows.")
         return Rows(frame.copy(), origin, None, np.ones(len(frame)), len(frame))
 
-    def _profile(self, rows: Rows) -> tuple[list[Column], Floats]:
-        columns = profile(rows.frame, self.columns or {}, plain=rows.origin.library == "array")
+    def _profile(self, rows: Rows, *, keep_constants: bool = False) -> tuple[list[Column], Floats]:
+        plain = rows.origin.library == "array"
+        columns = profile(rows.frame, self.columns or {}, plain, keep_constants)
         return columns, read_columns(in_use(columns), rows.frame)
 
-    def _aligned(self, X: Any, memory: Memory) -> pd.DataFrame:
+    def _aligned(self, X: Any, memory: Any) -> pd.DataFrame:
         """Return a table under the training names. Where either lacks names, order decides."""
         frame, origin = as_frame(X)
         names = memory.rows.frame.columns
@@ -100,7 +99,7 @@ class TableModel(BaseEstimator):
             )
         return frame.set_axis(names, axis=1)
 
-    def _read(self, X: Any, memory: Memory) -> tuple[pd.DataFrame, Floats]:
+    def _read(self, X: Any, memory: Any) -> tuple[pd.DataFrame, Floats]:
         frame = self._aligned(X, memory)
         return frame, read_columns(in_use(memory.columns), frame)
 
@@ -115,7 +114,8 @@ class TableModel(BaseEstimator):
 
     def _restock(self, rows: Rows) -> None:
         memory = self._state.memory
-        columns, space = growing.with_levels_of(rows.frame, memory.columns, memory.space)
+        columns = growing.with_levels_of(rows.frame, memory.columns)
+        space = growing.relevelled(memory.space, memory.columns, columns)
         values = read_columns(in_use(columns), rows.frame)
         self._state = self._stocked(rows, columns, space, values, self._state.settings)
 

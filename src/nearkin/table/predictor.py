@@ -13,20 +13,23 @@ from nearkin.files.text import printable
 from nearkin.neighbors.groups import number_groups
 from nearkin.parameters import COUNT, FLAG, NONE, RULES, as_row_weights, number, one_of
 from nearkin.search.runtime.threads import spans
+from nearkin.table import audit
 from nearkin.table.columns import Column
 from nearkin.table.explanations import Explanation
 from nearkin.table.familiarity import Familiarity, UnfamiliarWarning
 from nearkin.table.frames import listed
+from nearkin.table.learning.importances import column_importances
+from nearkin.table.learning.members import Effort
 from nearkin.table.learning.plan import in_content_order, learn
 from nearkin.table.learning.tuning import Tuned
 from nearkin.table.memory import Memory, Rows, Voters, in_use
 from nearkin.table.model import TableModel
+from nearkin.table.ordering import content_order
 from nearkin.table.space import METRICS, Space
 from nearkin.voting import Floats, Longs
 
 _NOTABLE = 0.1  # the share of unfamiliar rows that earns a warning
 _BLOCK_VALUES = 1 << 22
-_PAIRS = 500
 
 
 class Settings(NamedTuple):
@@ -97,8 +100,8 @@ class Predictor(TableModel):
         classes = self._classes(rows.targets)
         targets = rows.targets if classes is None else _class_numbers(classes, rows.targets)
         training = in_content_order(in_use(columns), values, targets, self._masses(rows), groups)
-        space, tuned = learn(training, self)
-        importances = _importances(space, training.values[: _PAIRS + 1])
+        space, tuned = learn(training, self, Effort())
+        importances = column_importances(training, space, tuned.rule)
         del training
         self._state = self._stocked(rows, columns, space, values, Settings(tuned, importances))
         return self
@@ -112,7 +115,9 @@ class Predictor(TableModel):
 
     def explain(self, X: Any) -> list[Explanation]:
         """Return, for each row, the neighbours whose weights and targets give its prediction."""
-        assessed = self._assess(X)
+        return self._explain(self._assess(X))
+
+    def _explain(self, assessed: Assessment) -> list[Explanation]:
         state, memory = assessed.state, assessed.state.memory
         explanations: dict[int, Explanation] = {}
         for voters, weights, guide in self._ballots(state, assessed.values):
@@ -140,6 +145,35 @@ class Predictor(TableModel):
                     ),
                 )
         return [explanations[row] for row in range(len(explanations))]
+
+    def audit(self, X: Any = None, y: Any = None, k: int = 10) -> Any:
+        """Judge each stored row by the others. Returns a frame, the most suspect row first.
+
+        Its columns are `row`, `target`, the neighbours' `prediction`, `suspicion`, `contradicted`,
+        `conflicting_duplicate` and `shapley`. The last is the row's exact share of a plain
+        `k`-neighbour vote's score on `X` and `y`, or by default on the stored rows in turn.
+        """
+        COUNT.check("k", k, "audit")
+        state, test = self._fitted(), None
+        memory, rows, classes = state.memory, state.memory.rows, state.settings.classes
+
+        def numbered(targets: Any) -> Any:
+            return targets if classes is None else _class_numbers(classes, targets)
+
+        if X is not None:
+            frame, values = self._read(X, memory)
+            truths = self._labelled(self._first_rows(frame), y, None).targets
+            test = memory.space.embed(values)[0], numbered(truths)
+        targets = numbered(rows.targets)
+        order = content_order(memory.values, targets).rows
+        report = pd.DataFrame({"row": rows.frame.index.to_flat_index(), "target": rows.targets})
+        report = report.assign(
+            **self._judge(state, self._left_out_results(state), targets),
+            conflicting_duplicate=audit.disagreeing_twins(memory.values, targets),
+            shapley=audit.shapley_values(memory, order, targets, k, test),
+        )
+        report = report.sort_values("suspicion", ascending=False, kind="stable", ignore_index=True)
+        return rows.origin.result(report)
 
     def is_unfamiliar(self, X: Any) -> Any:
         """Return whether each row is far from, or outside, what was stored."""
@@ -175,7 +209,7 @@ class Predictor(TableModel):
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each column's share of the distance between two random rows, in the table's order."""
+        """Each column's share in telling rows apart, in the table's order. They sum to 1."""
         state = self._fitted()
         importances = np.zeros(len(state.memory.columns))
         importances[[c.kind != "ignored" for c in state.memory.columns]] = (
@@ -222,30 +256,48 @@ class Predictor(TableModel):
             self._by_entry(memory, labels, masses),
         )
 
-    def _ballots(self, state: State, values: Floats) -> Iterator[tuple[Voters, Floats, Floats]]:
-        """Yield some queries' voters, the weights of those entries, and the queries' guide."""
+    def _ballots(
+        self, state: State, values: Floats, own: Longs | None = None
+    ) -> Iterator[tuple[Voters, Floats, Floats]]:
+        """Yield some queries' voters, the weights of those entries, and the queries' guide.
+
+        With `own`, the queries are the stored rows, in these entries, and do not vote.
+        """
         rule, memory = state.settings.tuned.rule, state.memory
         for block in spans(len(values), _BLOCK_VALUES // memory.index.shape[1]):
             points, guide = memory.space.embed(values[block])
-            for voters in memory.voters(points, rule.k):
-                masses = voters.places * state.masses[voters.entries]
-                weights = rule.weigh(voters.distances, masses, voters.bandwidths)
-                yield (
-                    voters._replace(asked=voters.asked + block.start),
-                    weights,
-                    guide[voters.asked],
-                )
+            for voters in memory.voters(points, rule.k, None if own is None else own[block]):
+                asked, masses = voters.asked + block.start, state.masses[voters.entries]
+                if own is not None:
+                    masses -= (voters.entries == own[asked, None]) * state.row_masses[asked, None]
+                weights = rule.weigh(voters.distances, voters.places * masses, voters.bandwidths)
+                yield voters._replace(asked=asked), weights, guide[voters.asked]
+
+    def _left_out_results(self, state: State) -> Floats:
+        own, results = state.memory.entries_by_row(), _empty_results(state, len(state.row_masses))
+        for voters, weights, guide in self._ballots(state, state.memory.values, own):
+            results[voters.asked] = self._results(state, voters, weights, guide, own[voters.asked])
+        return results
+
+    def _answers(self, values: Floats) -> Any:
+        """Return only the predictions, which unlike every class's chance are few."""
+        state, answers = self._state, np.empty(len(values))
+        for voters, weights, guide in self._ballots(state, values):
+            results, classes = self._results(state, voters, weights, guide), state.settings.classes
+            answers[voters.asked] = results[:, 0] if classes is None else classes[results.argmax(1)]
+        return answers
+
+    def _assess_values(self, state: State, frame: pd.DataFrame, values: Floats) -> Assessment:
+        results, nearest = _empty_results(state, len(values)), np.empty(len(values))
+        for voters, weights, guide in self._ballots(state, values):
+            results[voters.asked] = self._results(state, voters, weights, guide)
+            nearest[voters.asked] = voters.distances[:, 0]
+        return Assessment(state, frame, values, results, nearest)
 
     def _assess(self, X: Any, *, warn: bool = False) -> Assessment:
         state = self._fitted()
         frame, values = self._read(X, state.memory)
-        width = 2 if state.settings.classes is None else len(state.settings.classes)
-        assessed = Assessment(
-            state, frame, values, np.empty((len(frame), width)), np.empty(len(frame))
-        )
-        for voters, weights, guide in self._ballots(state, values):
-            assessed.results[voters.asked] = self._results(state, voters, weights, guide)
-            assessed.nearest[voters.asked] = voters.distances[:, 0]
+        assessed = self._assess_values(state, frame, values)
         if warn and (odd := assessed.unfamiliar()).sum() > _NOTABLE * len(odd):
             first = int(odd.argmax())
             warnings.warn(
@@ -278,7 +330,13 @@ class Predictor(TableModel):
     def _by_entry(self, memory: Memory, labels: Longs, masses: Floats) -> Any:
         raise NotImplementedError
 
-    def _results(self, state: State, voters: Voters, weights: Floats, guide: Floats) -> Floats:
+    def _results(
+        self, state: State, voters: Voters, weights: Floats, guide: Floats, own: Longs | None = None
+    ) -> Floats:
+        raise NotImplementedError
+
+    def _judge(self, state: State, results: Floats, targets: Any) -> dict[str, Any]:
+        """Return an audit's `prediction`, `suspicion` and `contradicted`."""
         raise NotImplementedError
 
     def _account(
@@ -288,10 +346,9 @@ class Predictor(TableModel):
         raise NotImplementedError
 
 
+def _empty_results(state: State, rows: int) -> Floats:
+    return np.empty((rows, 2 if state.settings.classes is None else len(state.settings.classes)))
+
+
 def _class_numbers(classes: Any, targets: Any) -> Longs:
     return pd.Index(classes).get_indexer(targets)
-
-
-def _importances(space: Space, values: Floats) -> Floats:
-    totals = space.split(values[:-1], values[1:], np.ones(len(values) - 1)).sum(axis=0)
-    return totals / totals.sum() if totals.any() else np.full(len(totals), 1 / len(totals))

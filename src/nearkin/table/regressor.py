@@ -18,6 +18,8 @@ from nearkin.table.predictor import Assessment, Predictor, State
 from nearkin.table.rules import local_spread
 from nearkin.voting import Floats, Longs
 
+_CONTRADICTING = 3.0  # local spreads
+
 
 class _Targets(NamedTuple):
     """The targets of each entry's rows."""
@@ -93,13 +95,29 @@ class Regressor(RegressorMixin, Predictor):
         shifts = rule.shifts(targets.means[entries], guide - state.memory.guide[entries])
         return np.clip(shifts, targets.room_below[entries], targets.room_above[entries])
 
-    def _results(self, state: State, voters: Voters, weights: Floats, guide: Floats) -> Floats:
+    def _results(
+        self, state: State, voters: Voters, weights: Floats, guide: Floats, own: Longs | None = None
+    ) -> Floats:
         entries, targets = voters.entries, state.targets
         adjusted = targets.means[entries] + self._shifts(state, entries, guide[:, None])
+        if own is not None:  # take each query's own target out of its entry's mean
+            rows, mass = voters.asked, state.row_masses[voters.asked]
+            others = np.where(state.memory.counts[own] > 1, state.masses[own] - mass, np.inf)
+            change = (targets.means[own] - state.memory.rows.targets[rows]) * mass / others
+            adjusted += (entries == own[:, None]) * change[:, None]
         predictions = np.clip((weights * adjusted).sum(axis=1), *targets.range)
         gaps = (adjusted - predictions[:, None]) ** 2 + targets.variances[entries]
         spreads = local_spread(weights, gaps, state.memory.counts[entries])
         return np.column_stack([predictions, spreads])
+
+    def _judge(self, state: State, results: Floats, targets: Any) -> dict[str, Any]:
+        predictions, spreads = results.T
+        suspicion = np.abs(targets - predictions) / (spreads + state.settings.tuned.least_spread)
+        return {
+            "prediction": predictions,
+            "suspicion": suspicion,
+            "contradicted": suspicion > _CONTRADICTING,
+        }
 
     def _account(
         self, state: State, result: Floats, votes: dict[str, Any], entries: Longs, guide: float

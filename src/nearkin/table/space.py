@@ -45,9 +45,8 @@ class Space:
 
     @cached_property
     def owners(self) -> Any:
-        """The column that each own axis comes from."""
-        columns = [feature.column for feature in self.features]
-        return np.repeat(columns, [table.shape[1] for table in self._tables])
+        """The feature that each own axis comes from."""
+        return np.arange(len(self.own)).repeat([table.shape[1] for table in self._tables])
 
     def embed(self, values: Floats) -> tuple[Floats, Floats]:
         """Return each row's point, and the guide's value for it. Equal rows get equal bits."""
@@ -75,7 +74,7 @@ class Space:
         if self.metric == "cosine":
             points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300)
         terms = np.abs(points[count:] - points[:count]) ** (1 if self.metric == "manhattan" else 2)
-        parts = np.zeros((values.shape[1], len(values)))
+        parts = np.zeros((len(self.features), len(values)))
         np.add.at(parts, self.owners, terms.T[: len(self.owners)])
         if self.shared.size:
             places = self._locate(both)
@@ -88,9 +87,11 @@ class Space:
             moving = np.unique(np.searchsorted(self.starts, self.shared.nonzero()[0], "right") - 1)
             per_size = terms[:, len(self.owners) :] / (sum(map(size_of, moving)) + 1e-300)
             for number in moving:
-                parts[self.features[number].column] += (size_of(number) * per_size).sum(axis=1)
-        totals = parts.sum(axis=0)
-        return (parts * (distances / (totals + (totals == 0)))).T
+                parts[number] += (size_of(number) * per_size).sum(axis=1)
+        by_column, totals = np.zeros((values.shape[1], len(values))), parts.sum(axis=0)
+        for feature, part in zip(self.features, parts, strict=True):
+            by_column[feature.columns] += part / len(feature.columns)
+        return (by_column * (distances / (totals + (totals == 0)))).T
 
     def _locate(self, values: Floats) -> list[Any]:
         return [feature.locate(values, clamped=self.clamped) for feature in self.features]
@@ -123,11 +124,20 @@ def table_size(feature: Feature, columns: list[Column]) -> int:
 
 
 def scaled_space(
-    columns: list[Column], order: Any, values: Floats, metric: str, weights: Any = None
+    columns: list[Column],
+    order: Any,
+    values: Floats,
+    metric: str,
+    weights: Any = None,
+    *,
+    robust: bool = False,
 ) -> Space:
-    """Return the textbook distance: z-scores and one-hot categories, times any column weights."""
-    features = make_features(columns, order, values, _mean_and_spread)
-    scales = [1.0 if weights is None else weights[feature.column] for feature in features]
+    """Return the textbook distance: z-scores and one-hot categories, times any column weights.
+
+    If `robust`, a few wild values cannot shrink the differences among all the others.
+    """
+    features = make_features(columns, order, values, _tamed if robust else _mean_and_spread)
+    scales = [1.0 if weights is None else min(weights[each.columns]) for each in features]
     own = [
         np.array([[0.0], [scale]]) if len(each.knots) else np.empty((table_size(each, columns), 0))
         for each, scale in zip(features, scales, strict=True)
@@ -136,6 +146,11 @@ def scaled_space(
     gap = 2.0 if metric == "manhattan" else 2**0.5
     mismatches = np.array([gap * (feature.part == "level") for feature in features]) * scales
     return Space(features, own, mismatches, np.empty((sum(map(len, own)), 0)), metric, False)
+
+
+def _tamed(numbers: Floats) -> Floats:
+    ends = np.quantile(numbers, 0.01, method="higher"), np.quantile(numbers, 0.99, method="lower")
+    return _mean_and_spread(np.clip(numbers, *ends) if ends[0] < ends[1] else numbers)
 
 
 def _mean_and_spread(numbers: Floats) -> Floats:

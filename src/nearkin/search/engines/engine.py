@@ -43,13 +43,14 @@ class Job(NamedTuple):
 
 
 class Engine(ABC):
-    """Stored rows, laid out for one kind of search. Never changed once built."""
+    """Stored rows, laid out for one kind of search. The layout never changes once built."""
 
     algorithm: ClassVar[str]
 
     def __init__(self, stored: Any, metric: Metric, costs: Costs | None = None) -> None:
         self.stored, self.metric = stored, metric
         self.costs = costs or Costs.of(metric, stored.table())
+        self._last_cost = 0, 0.0
 
     def among(self, allowed: NDArray[np.bool_]) -> Self:
         """Return an engine on the same layout that finds only the `allowed` rows."""
@@ -64,6 +65,13 @@ class Engine(ABC):
     @abstractmethod
     def cost(self, k: int) -> float:
         """Guess the nanoseconds that one query takes on one core."""
+
+    def known_cost(self, k: int) -> float:
+        """Return `cost(k)`, remembering the last: the sums take as long as a quick search."""
+        known = self._last_cost
+        if known[0] != k:
+            self._last_cost = known = k, self.cost(k)
+        return known[1]
 
     def queries_per_job(self, k: int) -> int:
         """Return how many queries one job should hold at most."""

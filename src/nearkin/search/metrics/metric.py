@@ -28,12 +28,13 @@ class Metric:
         """Return queries' values and points as kernels take them, and each one's slack."""
         values = np.array(queries.toarray() if is_sparse(queries) else queries, float, order="C")
         points = self.embedding(values)
+        floor = self.gauge.estimator.floor * max(1.0, self.gauge.unit)
+        if points is values:  # the identity has no error
+            return values, points, np.array([floor * self.gauge.stretch]).repeat(len(values))
         slack = self.embedding.slack(values, points)
         if self.concavity < 1:  # the span is a sum of powers, and so is the error in it
             slack = points.shape[1] * slack**self.concavity
-        slack += self.gauge.estimator.floor * max(1.0, self.gauge.unit)
-        slack *= self.gauge.stretch
-        return values, points, slack
+        return values, points, (slack + floor) * self.gauge.stretch
 
     def in_use(self) -> AbstractContextManager[Gauge]:
         """Lend the gauge to one thread, for the kernels that it calls within the block."""

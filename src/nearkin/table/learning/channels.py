@@ -70,7 +70,9 @@ def _target_means(sample: Sample, feature: int, outputs: Floats) -> tuple[Floats
     """Return each level's smoothed mean, and each row's without its own group."""
     lines, size = sample.lines[:, feature], sample.sizes[feature]
     if size == 3:  # two levels differ in just one way, whatever their means
-        table = np.array([[0.0], [1.0], [-1.0]]) - np.mean(3 - 2 * lines) * np.array([[0], [1], [1]])
+        table = np.array([[0.0], [1.0], [-1.0]]) - np.mean(3 - 2 * lines) * np.array(
+            [[0], [1], [1]]
+        )
         table /= table[lines].std() + 0.05
         return table, table[lines]
     pairs = np.unique(sample.groups * size + lines, return_inverse=True)[1]

@@ -22,7 +22,7 @@ def step_count(rows: int) -> int:
 
 
 def descend(
-    objective: Objective, stored: Rows, asked: Rows, held_out: Rows, seed: int
+    objective: Objective, stored: Rows, asked: Rows, held_out: Rows, steps: int, seed: int
 ) -> Iterator[tuple[float, Parameters] | None]:
     """Yield after each step: None, or at a stop the held-out loss and the parameters.
 
@@ -31,7 +31,7 @@ def descend(
     random, rows = np.random.default_rng(seed), len(stored.targets)
     at = objective.start(random, 8 if objective.sample.classes < 6 else 16)
     home = at._replace(projections=np.zeros_like(at.projections))
-    adam, mean, steps = _Adam(at), at, step_count(rows)
+    adam, mean = _Adam(at), at
     size = min(rows, _NEIGHBOURS, max(_NEIGHBOUR_VALUES // len(objective.sample.sizes), 256))
     lots = 1 if size == rows else min(3 * rows // size + 1, 32)
     pools = [stored.take(random.permutation(rows)[:size]) for _ in range(lots)]

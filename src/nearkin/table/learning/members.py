@@ -20,8 +20,17 @@ from nearkin.table.progress import Progress
 from nearkin.table.space import Space
 from nearkin.voting import Longs
 
-_MOST_ROWS, _MOST_VALUES = 50_000, 1 << 24  # learned from; all rows are stored, and vote
-_MOST_FOLDS, _LARGEST_FOLD, _HELD_OUT = 5, 1000, 2000
+_MOST_VALUES = 1 << 24
+_FOLD_SHARE, _LARGEST_FOLD, _HELD_OUT = 0.2, 1000, 2000
+
+
+class Effort(NamedTuple):
+    """Upper limits on the work of learning."""
+
+    rows: int = 50_000  # learned from; all rows are stored, and vote
+    folds: int = 5
+    steps: int = 600
+    k: int = 200
 
 
 class Learned(NamedTuple):
@@ -31,15 +40,15 @@ class Learned(NamedTuple):
     logarithm: bool = False  # whether the guide models the target's logarithm
 
 
-def sample_size(training: Training) -> int:
+def sample_size(training: Training, effort: Effort) -> int:
     rows, columns = training.values.shape
-    return min(rows, _MOST_ROWS, max(_MOST_VALUES // columns, 2000))
+    return min(rows, effort.rows, max(_MOST_VALUES // columns, 2000))
 
 
-def make_folds(groups: Longs) -> list[slice]:
+def make_folds(groups: Longs, most: int) -> list[slice]:
     """Cut the first rows into folds, between groups."""
-    size = min(len(groups) / _MOST_FOLDS, _LARGEST_FOLD)
-    cuts = np.ceil(np.arange(1, min(_MOST_FOLDS, np.ceil(_HELD_OUT / size)) + 1) * size).astype(int)
+    size = min(len(groups) * _FOLD_SHARE, _LARGEST_FOLD)
+    cuts = np.ceil(np.arange(1, min(most, np.ceil(_HELD_OUT / size)) + 1) * size).astype(int)
     edges = np.unique(
         [0, *np.searchsorted(groups, groups[np.minimum(cuts, len(groups)) - 1], "right")]
     )
@@ -48,10 +57,12 @@ def make_folds(groups: Longs) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges.tolist())]
 
 
-def learn_space(training: Training, metric: str, threads: int, progress: Progress) -> Learned:
+def learn_space(
+    training: Training, metric: str, effort: Effort, threads: int, progress: Progress
+) -> Learned:
     """Learn the distance. This takes about 0.8 of `progress`."""
-    sample = make_sample(training, sample_size(training))
-    folds = make_folds(sample.groups)
+    sample = make_sample(training, sample_size(training, effort))
+    folds = make_folds(sample.groups, effort.folds)
     parts = [sample.take(np.r_[: fold.start, fold.stop : len(sample.targets)]) for fold in folds]
     positive = training.classes == 0 and training.targets.min() > 0
     logarithms, stop = (False, True) if positive else (False,), np.zeros(1, np.uint8)
@@ -67,11 +78,12 @@ def learn_space(training: Training, metric: str, threads: int, progress: Progres
         objective, stops = Objective(part, channels, logarithm), []
         rows = (part, channels.of(part)), (part, as_queries), (held_out, channels.of(held_out))
         stored, asked, judged = (objective.rows(*pair) for pair in rows)
-        for reached in descend(objective, stored, asked, judged, seed=member):
+        steps = min(step_count(len(part.targets)), effort.steps)
+        for reached in descend(objective, stored, asked, judged, steps, seed=member):
             if stop[0]:
                 break
             stops += [reached] if reached else []
-            progress.advance(0.6 / len(folds) / step_count(len(part.targets)))
+            progress.advance(0.6 / len(folds) / steps)
         return objective, *zip(*stops, strict=True)
 
     # Members run side by side. One thread each also keeps their sums the same on any machine size.

@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin.search.runtime.threads import thread_count
 from nearkin.table.columns import Column
-from nearkin.table.learning.members import Learned, learn_space, make_folds, sample_size
+from nearkin.table.learning.members import Effort, Learned, learn_space, make_folds, sample_size
 from nearkin.table.learning.sample import Training
 from nearkin.table.learning.tuning import Tuned, tune
 from nearkin.table.ordering import content_order
@@ -38,11 +38,11 @@ def in_content_order(
     )
 
 
-def learn(training: Training, options: Any) -> tuple[Space, Tuned]:
+def learn(training: Training, options: Any, effort: Effort) -> tuple[Space, Tuned]:
     """Return the distance and the vote, under an estimator's parameters."""
     metric = "euclidean" if options.metric == "auto" else options.metric
     k = None if options.n_neighbors in (None, "auto") else int(options.n_neighbors)
-    rows, groups = sample_size(training), training.groups
+    rows, groups = sample_size(training, effort), training.groups
     learning = (
         options.learn
         and rows - np.bincount(groups[:rows]).max() >= _FEWEST_ROWS - 1
@@ -54,13 +54,13 @@ def learn(training: Training, options: Any) -> tuple[Space, Tuned]:
     candidates = []
     with Progress("Learning the distance") as progress:
         if learning:
-            learned = learn_space(training, metric, thread_count(options.n_jobs), progress)
-            tuned = tune(training, learned, k, options.weights, options.n_jobs)
+            learned = learn_space(training, metric, effort, thread_count(options.n_jobs), progress)
+            tuned = tune(training, learned, k, effort.k, options)
             candidates.append((tuned.loss * _WORTH_LEARNING, learned.space, tuned))
         for name in plain:
             progress.advance(0.1)
             space = scaled_space(training.columns, training.column_order, training.values, name)
-            members = [(space, slice(0, make_folds(groups[:rows])[-1].stop))]
-            tuned = tune(training, Learned(space, members), k, options.weights, options.n_jobs)
+            members = [(space, slice(0, make_folds(groups[:rows], effort.folds)[-1].stop))]
+            tuned = tune(training, Learned(space, members), k, effort.k, options)
             candidates.append((tuned.loss, space, tuned))
     return min(candidates, key=lambda candidate: candidate[0])[1:]

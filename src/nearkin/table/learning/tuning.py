@@ -12,7 +12,7 @@ from nearkin.table.learning.sample import Training
 from nearkin.table.rules import Falloff, Rule, local_spread
 from nearkin.voting import Floats
 
-_KS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 140, 200)
+_KS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 140)
 _CAUTION = 2.5  # holds each setting near its start, against the held-out rows' whole loss
 
 
@@ -79,11 +79,11 @@ class _Trial:
 
 
 def tune(
-    training: Training, learned: Learned, k: int | None, weighting: Any, n_jobs: int | None
+    training: Training, learned: Learned, k: int | None, highest_k: int, options: Any
 ) -> Tuned:
     """Choose whichever of k and the weighting the user left open."""
-    trial = _Trial(training, learned, k or _KS[-1], n_jobs)
-    most = min(k or _KS[-1], trial.width)
+    trial, weighting = _Trial(training, learned, k or highest_k, options.n_jobs), options.weights
+    most = min(k or highest_k, trial.width)
     ks = [*(each for each in _KS if each < most), most]
     rule = Rule(most, weighting, 0.1, learned.share, learned.logarithm)
     if k is None and weighting != "auto":

@@ -1,0 +1,131 @@
+"""`Lookalikes`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.parameters import COUNT, MAPPING, NONE, Rule, number, store_parameters
+from nearkin.table.columns import Column, spelling, spellings
+from nearkin.table.explanations import Explanation
+from nearkin.table.frames import listed
+from nearkin.table.growing import positions_of
+from nearkin.table.memory import Rows, in_use
+from nearkin.table.unlabelled import Unlabelled
+from nearkin.voting import Floats
+
+
+class Lookalikes(Unlabelled):
+    """Find the rows of a raw table that are most like a new row, or a stored one.
+
+    Parameters
+    ----------
+    weights : dict, optional
+        By column name: how much a difference counts. The default is 1, and 0 leaves it out.
+    metric : {"euclidean", "manhattan", "cosine"}, default "euclidean"
+    columns, n_jobs
+        As for `Classifier`.
+    """
+
+    weights: Any
+
+    def __init__(
+        self,
+        *,
+        weights: Mapping[Any, float] | None = None,
+        metric: str = "euclidean",
+        columns: Mapping[Any, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        store_parameters(locals())
+
+    def find(
+        self, X: Any = None, k: int = 5, *, rows: Any = None, where: Any = None
+    ) -> list[Explanation]:
+        """Return each row's `k` lookalikes, or all that there are if fewer.
+
+        Parameters
+        ----------
+        X : table, optional
+            New rows. Without it, stored rows are asked about, each with itself left out.
+        k : int, default 5
+        rows : a label or several, optional
+            Which stored rows to ask about. By default, all.
+        where : dict, boolean array or callable, optional
+            Which stored rows can be found: `{"in_stock": True, "size": ["S", "M"]}`; a mask; or a
+            function from the stored table to a mask.
+        """
+        COUNT.check("k", k, "find")
+        memory = self._fitted().memory
+        if X is not None and rows is not None:
+            raise ValueError("Give new rows as X, or the labels of stored ones as rows; not both.")
+        frame, values = memory.rows.frame, memory.values
+        if X is None:
+            own = np.arange(len(values)) if rows is None else positions_of(frame.index, rows)
+            frame, values = frame.iloc[own], values[own]
+        else:
+            frame, values = self._read(X, memory)
+            own = np.full(len(values), -1)
+        allowed = None if where is None else _mask(memory.rows, where)[memory.members]
+        width = min(k + 1, len(memory.index))
+        distances, entries = memory.index.query(
+            memory.space.embed(values)[0], width, allowed=allowed
+        )
+        positions = np.where(entries < 0, -1, memory.members[entries])
+        explanations = []
+        for row, (near, found) in enumerate(zip(distances, positions, strict=True)):
+            kept = np.flatnonzero((found >= 0) & (found != own[row]))[:k]
+            kept = kept[np.lexsort((found[kept], near[kept]))]
+            query = frame.iloc[row : row + 1].copy()
+            explanations.append(Explanation(memory, query, values[row], found[kept], near[kept]))
+        return explanations
+
+    def _check_parameters(self, **rules: Rule) -> None:
+        super()._check_parameters(weights=MAPPING | NONE)
+
+    def _column_weights(self, columns: list[Column]) -> Floats:
+        given, kinds = self.weights or {}, {column.name: column for column in columns}
+        for name, weight in given.items():
+            number(lambda w: 0 <= w < 1e50, "from 0 up").check(
+                f"weights[{name}]", weight, "Lookalikes"
+            )
+            if name not in kinds:
+                raise ValueError(f"weights names {name!r}, which the table does not have.")
+            if weight and kinds[name].kind == "ignored" and kinds[name].note != "constant":
+                raise ValueError(
+                    f"weights names {name!r}, which is left out ({kinds[name].note}). To use it, "
+                    "give its kind in columns."
+                )
+        weights = np.array([given.get(column.name, 1.0) for column in in_use(columns)], float)
+        if not weights.any():
+            raise ValueError("Every column has weight 0, which leaves nothing to compare.")
+        return weights
+
+
+def _mask(rows: Rows, where: Any) -> Any:
+    frame = rows.frame
+    if isinstance(where, Mapping):
+        if absent := [name for name in where if name not in frame.columns]:
+            raise ValueError(f"where names {listed(absent)}, which the table does not have.")
+        matches = (_matches(frame[name], wanted) for name, wanted in where.items())
+        return np.all([np.ones(len(frame), bool), *matches], axis=0)
+    mask = where(rows.origin.rows(frame.copy())) if callable(where) else where
+    if isinstance(mask, pd.Series) and not mask.index.equals(frame.index):
+        raise ValueError("where has other row labels, or another order, than the stored table.")
+    mask = pd.array(mask if isinstance(mask, pd.Series) else np.asarray(mask))
+    if mask.dtype.kind != "b" or len(mask) != len(frame):
+        raise ValueError(f"where must give True or False for each of the {len(frame):,} rows.")
+    return mask.to_numpy(bool, na_value=False)
+
+
+def _matches(cells: pd.Series, wanted: Any) -> Any:
+    """Match exactly, or if nothing does, without regard to case, spaces or type."""
+    matched = np.zeros(len(cells), bool)
+    for value in wanted if pd.api.types.is_list_like(wanted) else [wanted]:
+        equal = cells.isin([value]).to_numpy(bool)
+        if not equal.any():
+            codes, keys = spellings(cells, cased=False)
+            equal = np.isin(keys, [spelling(value, cased=False)])[codes]
+        matched |= equal
+    return matched

@@ -1,0 +1,142 @@
+"""Saving is whole and atomic, and loading trusts nothing."""
+
+import datetime
+import decimal
+import hashlib
+import io
+import json
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nearkin
+
+RELEASED = Path(__file__).parent / "version-1"
+PENGUINS = pd.read_csv(Path(__file__).parents[2] / "examples/penguins.csv")
+
+
+def answers(model, new):
+    """Return numbers that depend on everything that a table model stores."""
+    if isinstance(model, nearkin.Classifier):
+        return np.c_[model.predict_proba(new), model.predict_set(new, 0.8)]
+    if isinstance(model, nearkin.Regressor):
+        return model.predict_interval(new, 0.8)
+    if isinstance(model, nearkin.Imputer):
+        return np.asarray(model.transform(new.assign(bill_depth_mm=np.nan))["bill_depth_mm"])
+    if isinstance(model, nearkin.OutlierDetector):
+        return model.score_samples(new)
+    return np.array([why.neighbors.to_numpy() for why in model.find(new, 2)])
+
+
+@pytest.mark.filterwarnings("ignore::nearkin.UnfamiliarWarning")
+@pytest.mark.parametrize(
+    "name", ["Classifier", "Regressor", "Imputer", "OutlierDetector", "Lookalikes"]
+)
+def test_table_models_survive_and_version_1_files_still_open(tmp_path, name):
+    y = PENGUINS.species if name == "Classifier" else PENGUINS.year
+    model = getattr(nearkin, name)(columns={"year": "ignored"}).fit(PENGUINS[::3], y[::3])
+    model.save(tmp_path / "model")
+    loaded = nearkin.load(tmp_path / "model")
+    assert_array_equal(answers(loaded, PENGUINS[:20]), answers(model, PENGUINS[:20]))
+    assert loaded.get_params() == model.get_params()
+    expected = json.loads((RELEASED / "answers.json").read_text())[name]
+    assert_allclose(answers(nearkin.load(RELEASED / f"{name}.nearkin"), PENGUINS[1:3]), expected)
+
+
+def test_version_1_indexes_still_open():
+    index = nearkin.load(RELEASED / "Index.nearkin")
+    assert_allclose(index.query([[3, 3]], 3), [[[2, 5, 13]], [[1, 3, 2]]])
+    assert index.add([[0, 0]]).tolist() == [4]
+    assert nearkin.load(RELEASED / "SparseIndex.nearkin").query(None, 1).indices.tolist() == [
+        [2],
+        [0],
+        [0],
+    ]
+
+
+def test_rows_come_back_as_they_were_given(tmp_path):
+    frame = pd.DataFrame(
+        {
+            0: [1.5, np.nan, 3],
+            ("a", 1): pd.array([2**60 + 1, None, 3], "Int64"),
+            "mixed": ["x", 7, None],
+            "text": pd.Series(["é\n", "", "=1"], dtype=object),
+            "order": pd.Categorical(["b", "a", "b"], ["b", "a"], ordered=True),
+            "when": pd.date_range("2024", periods=3, tz="Asia/Tokyo"),
+            "day": [datetime.date(2024, 1, day) for day in (1, 2, 3)],
+            "sum": [decimal.Decimal(n) for n in "123"],
+        }
+    ).set_axis(pd.MultiIndex.from_arrays([list("xxy"), [1, 2, 1]], names=["shop", None]))
+    table = pl.DataFrame(
+        {"n": [1, None, 3], "e": pl.Series(list("aba"), dtype=pl.Enum(["b", "a"]))}
+    )
+    for given in frame, table:
+        nearkin.Classifier().fit(given, [True, False, True]).save(tmp_path / "model")
+        rows = nearkin.load(tmp_path / "model").explain(given[:1])[0].rows
+        assert rows[:1].equals(given[:1])
+    nearkin.Lookalikes().fit(frame).save(tmp_path / "model")
+    pd.testing.assert_frame_equal(nearkin.load(tmp_path / "model")._state.memory.rows.frame, frame)
+
+
+def resealed(whole, name, change):
+    """Return a file with one member changed, and a checksum to match."""
+    draft = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(whole)) as old, zipfile.ZipFile(draft, "w") as new:
+        new.comment = old.comment
+        for member in old.namelist():
+            new.writestr(member, change(old.read(member)) if member == name else old.read(member))
+    body = draft.getvalue()[:-64]
+    return body + hashlib.sha256(body).hexdigest().encode()
+
+
+def test_each_kind_of_damage_is_named(tmp_path):
+    path = tmp_path / "index"
+    nearkin.Index(np.eye(40)).save(path)
+    whole = path.read_bytes()
+    for damaged, message in [
+        (b"", "truncated"),
+        (whole[:-1], "truncated"),
+        (whole[:900], "truncated"),
+        (b"a,b\n1,2\n" * 99, "not a nearkin model file"),
+        *(
+            (whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :], "altered")
+            for at in (0, 10, 5000, -99, -2)
+        ),
+        (resealed(whole, "nearkin.json", lambda text: text.replace(b'n": 1', b'n": 2')), "newer"),
+        (resealed(whole, "nearkin.json", lambda text: text.replace(b"Index", b"os")), "malformed"),
+        (resealed(whole, "nearkin.json", lambda _: b"[" * 99999), "malformed"),
+        (
+            resealed(
+                whole, "0.npy", lambda raw: raw.replace(b"40), }" + b" " * 9, b"40000000000), }")
+            ),
+            "declares a size",
+        ),
+        (resealed(whole, "0.npy", lambda raw: raw.replace(b"'<f8'", b"'<c8'")), "a type"),
+    ]:
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=message):
+            nearkin.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    path = tmp_path / "index"
+    nearkin.Index(np.eye(2)).save(path)
+    path.chmod(0o600)
+    nearkin.Index(np.eye(3)).save(path)
+    with pytest.raises(ValueError, match="holds no code"):
+        nearkin.Index(np.eye(2), lambda a, b: 0.0).save(path)
+
+    def full_disk(_descriptor):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        nearkin.Index(np.eye(9)).save(path)
+    assert (len(nearkin.load(path)), os.listdir(tmp_path)) == (3, ["index"])
+    assert path.stat().st_mode & 0o777 == 0o600
