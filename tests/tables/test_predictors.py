@@ -45,7 +45,7 @@ def test_the_slopes_are_those_of_the_loss(rng, homes, task):
     at, sides = goal.start(rng, 3), (goal.rows(rows, asked), goal.rows(rows, made.of(rows)))
     at = at._replace(projections=at.projections * 10)
     for name, slope in goal.evaluate(at, *sides, np.inf)[1]()._asdict().items():
-        size = np.linalg.norm(slope)
+        size = np.linalg.norm(slope) + 1e-30
         moved = (at._replace(**{name: getattr(at, name) + h * slope / size}) for h in (0.02, -0.02))
         higher, lower = (goal.evaluate(each, *sides, np.inf)[0] for each in moved)
         assert (higher - lower) / 0.04 == pytest.approx(size, rel=0.1, abs=5e-4), name

@@ -1,26 +1,71 @@
-"""The `nearkin` command: parsing and printing only."""
+"""The `nearkin` command: parsing and printing only. Libraries load once a command runs."""
 
+import gc
+import os
 import sys
+import warnings
 
 import typer
 
-from nearkin.cli.evaluate import evaluate
-from nearkin.cli.predict import predict
-from nearkin.files.text import printable
+from nearkin.cli import audit, evaluate, explain, fit, grow, impute, outliers, predict, similar
+from nearkin.cli.options import say, with_groups
 
 app = typer.Typer(
-    help="Predict from a table by its most similar rows.",
-    no_args_is_help=True,
+    help="Predict from a table by its most similar rows, and show them.",
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
-app.command()(evaluate)
-app.command()(predict)
+for _command in (
+    evaluate.evaluate,
+    fit.fit,
+    predict.predict,
+    explain.explain,
+    similar.similar,
+    impute.impute,
+    outliers.outliers,
+    audit.audit,
+    grow.add,
+    grow.remove,
+):
+    app.command()(with_groups(_command))
 
 
 def main() -> None:
-    """Run the command, and report bad input in a line instead of a traceback."""
+    """Run a command, and report bad input in a line instead of a traceback."""
+    # Importing the libraries, and tearing them down, is mostly the garbage collector's time.
+    gc.set_threshold(200_000)
+    code = run(sys.argv[1:] or ["--help"])
+    gc.freeze()
+    sys.exit(code)
+
+
+def run(words: list[str]) -> int:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
-        app()
-    except (ValueError, OSError) as error:
-        sys.exit(f"nearkin: {printable(error)}")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: say(str(message))
+            code = app(words, "nearkin", standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except MemoryError:
+        return _fail("There is not enough memory for this table.")
+    except Exception as error:
+        if hasattr(error, "format_message"):  # a mistake in the words of the command
+            return _fail(f"{error.format_message()} See --help.", 2)
+        if not isinstance(error, ValueError):
+            raise
+        return _fail(str(error))
+    return code or 0
+
+
+def _fail(message: str, code: int = 1) -> int:
+    say(f"nearkin: {message}")
+    return code

@@ -1,30 +1,41 @@
 """`nearkin predict`."""
 
-import csv
-import sys
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Annotated, Any
 
-from nearkin.cli.training import Target, TaskOption, load_training
-from nearkin.files.text import inert, printable
+from typer import Option
+
+from nearkin.cli.options import Input, Learning, NewFile, Output, SourceFile, say
 
 
-def predict(train: Path, new: Path, target: Target, task: TaskOption = None) -> None:
-    """Write the rows of NEW as CSV, with a prediction learned from TRAIN.
+def predict(
+    source: SourceFile,
+    new: NewFile,
+    learning: Learning,
+    writing: Output,
+    reading: Input,
+    coverage: Annotated[float, Option(help="How often an interval holds the true number.")] = 0.9,
+) -> None:
+    """Write NEW with a prediction, how sure it is, and whether the row is unfamiliar.
 
-    Example: nearkin predict train.csv new.csv --target species > predictions.csv
+    Example: nearkin predict train.csv new.csv --target species -o predictions.xlsx
     """
-    from nearkin.files.tables import read_cells, typed
+    from nearkin.cli import models
 
-    model, X, y = load_training(train, target, task)
-    cells = read_cells(new)
-    predictions = model.fit(X, y).predict(
-        typed(cells[cells.columns.intersection(X.columns)], new, X)
-    )
-    name = "prediction"
-    while name in cells:
-        name += "_"
-    cells[name] = predictions.astype(str)
-    shown = printable if sys.stdout.isatty() else str
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    for row in [cells.columns, *cells.itertuples(index=False)]:
-        writer.writerow(shown(inert(cell)) for cell in row)
+    writing.check(source, new)
+    model, rows, unfamiliar = models.predictor(source, learning, reading), 0, 0
+
+    def blocks() -> Iterator[Any]:
+        nonlocal rows, unfamiliar
+        for table in models.read_new(model, new, reading):
+            report = model.report(table.values, coverage)
+            rows, unfamiliar = rows + len(report), unfamiliar + int(report.unfamiliar.sum())
+            progress.advance(len(report))
+            yield models.beside(table.header, table.cells, report)
+
+    from nearkin.table.progress import Progress
+
+    with Progress("Predicting", None, shown=writing.output is not None) as progress:
+        writing.write(blocks())
+    if unfamiliar:
+        say(f"{unfamiliar:,} of {rows:,} rows are unlike the stored ones. `explain` says why.")

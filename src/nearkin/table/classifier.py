@@ -77,9 +77,7 @@ class Classifier(ClassifierMixin, Predictor):
 
     def predict_set(self, X: Any, coverage: float = 0.95) -> NDArray[np.bool_]:
         """Mark, for each row, classes that include the true one with chance `coverage`."""
-        return self._sets(self._assess(X, warn=True), coverage)
-
-    def _sets(self, assessed: Assessment, coverage: float) -> NDArray[np.bool_]:
+        assessed = self._assess(X, warn=True)
         chances, threshold = assessed.results, self._threshold(assessed.state, coverage)
         return (1 - chances <= threshold + 1e-6) | (chances == chances.max(axis=1, keepdims=True))
 
@@ -125,6 +123,10 @@ class Classifier(ClassifierMixin, Predictor):
         votes = voting.tally(voting.as_ballots(voters.entries, weights), state.targets, classes)
         # Rounded, so that classes which tie but for the order of a sum do tie.
         return votes.round(14) * (1 - prior[:, None]) + prior[:, None] / classes
+
+    def _sureness(self, assessed: Assessment, coverage: float) -> dict[str, Any]:
+        chances, classes = assessed.results, assessed.state.settings.classes
+        return {"prediction": classes[chances.argmax(axis=1)], "confidence": chances.max(axis=1)}
 
     def _judge(self, state: State, results: Floats, targets: Any) -> dict[str, Any]:
         support = results[np.arange(len(targets)), targets]

@@ -12,7 +12,6 @@ from nearkin.table.completing import Completer, correlations
 from nearkin.table.learning.members import Effort
 from nearkin.table.learning.plan import in_content_order, learn
 from nearkin.table.memory import Rows, in_use
-from nearkin.table.ordering import content_order
 from nearkin.table.predictor import Predictor, Settings
 from nearkin.table.regressor import Regressor
 from nearkin.table.space import Space
@@ -56,11 +55,11 @@ def _targets(model: Predictor, values: Floats) -> Any:
 
 
 def learn_filler(
-    columns: list[Column], values: Floats, holes: Any, place: int, options: Any
+    columns: list[Column], values: Floats, holes: Any, turns: Any, place: int, options: Any
 ) -> Filler:
-    """Learn from a sample of the rows, in the order of their content."""
+    """Learn from a sample of the rows, taken by their `turns`."""
     model, (donors, weights) = _model_for(columns[place], options), _donors(holes, place)
-    chosen = content_order(values[donors]).rows[: 2 * _EFFORT.rows]
+    chosen = np.argsort(turns[donors])[: _EFFORT.rows]
     sample, weights = values[donors[chosen]], weights[chosen]
     others = np.delete(np.arange(len(columns)), place)
     if len(others) > _MOST_PREDICTORS:
@@ -70,7 +69,7 @@ def learn_filler(
     completer, targets = Completer.of(sample, others[numeric]), _targets(model, sample[:, place])
     if len(sample) == 1:  # a lone donor stands in for the second row that learning needs
         sample, targets, weights = (each.repeat(2, axis=0) for each in (sample, targets, weights))
-    sample = prepared(sample, completer, place)
+    sample = prepare(sample, completer, place)
     others = others if len(others) else np.array([place])
     training = in_content_order(
         [columns[o] for o in others], sample[:, others], targets, weights, None
@@ -80,9 +79,8 @@ def learn_filler(
     return Filler(completer, replace(space, features=features), Settings(tuned, np.empty(0)))
 
 
-def prepared(values: Floats, completer: Completer, place: int) -> Floats:
-    """Return a copy with its other holes guessed, and the column to fill blanked."""
-    values = values.copy()
+def prepare(values: Floats, completer: Completer, place: int) -> Floats:
+    """In place, guess the other holes and blank the column to fill."""
     completer(values)
     values[:, place] = 0
     return values
@@ -102,7 +100,7 @@ def stocked_model(
     model, (donors, weights) = _model_for(used[place], options), _donors(holes, place)
     targets = _targets(model, values[donors, place])
     own = rows._replace(frame=rows.frame.iloc[donors], targets=targets, weights=weights)
-    completed = prepared(values[donors], filler.completer, place)
+    completed = prepare(values[donors], filler.completer, place)
     model._state = model._stocked(own, columns, filler.space, completed, filler.settings)
     return model
 

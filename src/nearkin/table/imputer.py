@@ -13,6 +13,7 @@ from nearkin.table.fillers import Filler
 from nearkin.table.frames import as_frame, listed
 from nearkin.table.memory import Rows, in_use
 from nearkin.table.model import TableModel
+from nearkin.table.ordering import content_order
 from nearkin.table.predictor import Predictor
 from nearkin.table.progress import Progress
 from nearkin.voting import Floats
@@ -25,6 +26,7 @@ class _Stock(NamedTuple):
     columns: list[Column]
     values: Floats
     holes: Any
+    turns: Any  # each row's place in the order of their content
 
 
 class State(NamedTuple):
@@ -127,9 +129,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableModel):
 
     def _filler(self, state: State, place: int) -> Filler:
         if place not in state.settings:
-            _, columns, values, holes = state.memory
+            _, columns, values, holes, turns = state.memory
             state.settings[place] = fillers.learn_filler(
-                in_use(columns), values, holes, place, self
+                in_use(columns), values, holes, turns, place, self
             )
         return state.settings[place]
 
@@ -138,10 +140,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableModel):
         filler, stock = self._filler(state, place), state.memory
         model = state.models.get(place)
         if model is None:
-            model = fillers.stocked_model(filler, *stock, place, self)
+            model = fillers.stocked_model(filler, *stock[:4], place, self)
             if stock.values.size * (len(state.models) + 1) < _KEPT_VALUES:
                 state.models[place] = model
-        return model, fillers.prepared(values, filler.completer, place)
+        return model, fillers.prepare(values.copy(), filler.completer, place)
 
     def _restock(self, rows: Rows) -> None:
         before = self._state.memory.columns
@@ -158,7 +160,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableModel):
     ) -> State:
         pairs = zip(in_use(columns), values.T, strict=True)
         holes = [fillers.holes_of(column, rows.frame[column.name], own) for column, own in pairs]
-        return State(_Stock(rows, columns, values, np.array(holes).T), settings, {})
+        turns = np.argsort(content_order(values).rows)
+        return State(_Stock(rows, columns, values, np.array(holes).T, turns), settings, {})
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the indexes, which are rebuilt when needed."""

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearkin.files.options import MOST_COLUMNS
 from nearkin.table.columns import Column, as_numbers, distinct, spelling, spellings
 from nearkin.table.frames import listed
 
-MOST_COLUMNS = 20_000
 KINDS = ("number", "category", "date", "ignored")
 
 _BY_CONTENT = {
@@ -72,13 +72,13 @@ def _describe(name: Any, cells: pd.Series, asked: Any) -> Column:
         return _as_asked(name, cells, asked)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         ordered = cells.cat.ordered
-        return _ordered(name, cells.cat.categories) if ordered else _category(name, cells)
+        return _ordered(name, cells.cat.categories) if ordered else describe_category(name, cells)
     if cells.dtype.kind == "c":
         raise ValueError(f"Column {name!r} holds complex numbers. Split it into two real columns.")
     content = "floating" if cells.dtype.kind in "iuf" else pd.api.types.infer_dtype(cells.dropna())
     if content in _BY_CONTENT:
         return Column(name, _BY_CONTENT[content])
-    return _written_out(name, cells) or _category(name, cells)
+    return _written_out(name, cells) or describe_category(name, cells)
 
 
 def _as_asked(name: Any, cells: pd.Series, asked: Any) -> Column:
@@ -87,7 +87,7 @@ def _as_asked(name: Any, cells: pd.Series, asked: Any) -> Column:
         if len(odd := cells[np.isnan(column.read(cells))].dropna()):
             raise ValueError(f"Column {name!r} has {listed(odd.unique())}, outside its order.")
     elif asked in KINDS:
-        column = _category(name, cells) if asked == "category" else Column(name, asked)
+        column = describe_category(name, cells) if asked == "category" else Column(name, asked)
     else:
         raise ValueError(
             f"columns[{name!r}] must be one of {KINDS}, or its levels in order; got {asked!r}."
@@ -118,7 +118,7 @@ def _written_out(name: Any, cells: pd.Series) -> Column | None:
     return Column(name, kind, note, blanks=tuple(blanks))
 
 
-def _category(name: Any, cells: pd.Series) -> Column:
+def describe_category(name: Any, cells: pd.Series) -> Column:
     codes, uniques = distinct(cells)
     counts = np.bincount(codes % (len(uniques) + 1), minlength=len(uniques) + 1).tolist()
     variants: dict[str, dict[str, int]] = {}

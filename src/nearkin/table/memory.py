@@ -19,7 +19,7 @@ from nearkin.table.space import Space
 from nearkin.voting import Floats, Longs
 
 _TIED = 1e-9  # distances this close differ only by rounding
-_BLOCK_VALUES = 1 << 20
+_BLOCK_VALUES = 1 << 19
 
 
 class Rows(NamedTuple):

@@ -17,7 +17,7 @@ from nearkin.table import audit
 from nearkin.table.columns import Column
 from nearkin.table.explanations import Explanation
 from nearkin.table.familiarity import Familiarity, UnfamiliarWarning
-from nearkin.table.frames import listed
+from nearkin.table.frames import as_frame, listed
 from nearkin.table.learning.importances import column_importances
 from nearkin.table.learning.members import Effort
 from nearkin.table.learning.plan import in_content_order, learn
@@ -113,6 +113,16 @@ class Predictor(TableModel):
         more = self._labelled(self._more_rows(X), y, sample_weight)
         return self._add(more.take(self._masses(more) > 0))
 
+    def report(self, X: Any, coverage: float = 0.9) -> Any:
+        """Return a frame of each row's `prediction`, how sure it is, and `unfamiliar`.
+
+        A class comes with its chance, `confidence`, and a number with its interval at `coverage`,
+        `low` and `high`. This takes one search, where the separate methods take one each.
+        """
+        assessed = self._assess(X)
+        columns = self._sureness(assessed, coverage) | {"unfamiliar": assessed.unfamiliar()}
+        return as_frame(X)[1].result(pd.DataFrame(columns, assessed.frame.index))
+
     def explain(self, X: Any) -> list[Explanation]:
         """Return, for each row, the neighbours whose weights and targets give its prediction."""
         return self._explain(self._assess(X))
@@ -154,6 +164,9 @@ class Predictor(TableModel):
         `k`-neighbour vote's score on `X` and `y`, or by default on the stored rows in turn.
         """
         COUNT.check("k", k, "audit")
+        return self._fitted().memory.rows.origin.result(self._audit(X, y, k)[0])
+
+    def _audit(self, X: Any, y: Any, k: int) -> tuple[pd.DataFrame, Any]:
         state, test = self._fitted(), None
         memory, rows, classes = state.memory, state.memory.rows, state.settings.classes
 
@@ -172,8 +185,8 @@ class Predictor(TableModel):
             conflicting_duplicate=audit.disagreeing_twins(memory.values, targets),
             shapley=audit.shapley_values(memory, order, targets, k, test),
         )
-        report = report.sort_values("suspicion", ascending=False, kind="stable", ignore_index=True)
-        return rows.origin.result(report)
+        report = report.sort_values("suspicion", ascending=False, kind="stable")
+        return report.reset_index(drop=True), report.index
 
     def is_unfamiliar(self, X: Any) -> Any:
         """Return whether each row is far from, or outside, what was stored."""
@@ -333,6 +346,9 @@ class Predictor(TableModel):
     def _results(
         self, state: State, voters: Voters, weights: Floats, guide: Floats, own: Longs | None = None
     ) -> Floats:
+        raise NotImplementedError
+
+    def _sureness(self, assessed: Assessment, coverage: float) -> dict[str, Any]:
         raise NotImplementedError
 
     def _judge(self, state: State, results: Floats, targets: Any) -> dict[str, Any]:

@@ -11,11 +11,12 @@ _PATIENCE = 2.0  # seconds before the bar appears
 class Progress:
     """Counts work from any thread. `total` is how much there will be."""
 
-    def __init__(self, description: str, total: float = 1.0) -> None:
+    def __init__(self, description: str, total: float | None = 1.0, *, shown: bool = True) -> None:
         self.description, self.total = description, total
         self._done, self._started, self._lock = 0.0, time.monotonic(), threading.Lock()
         self._bar: Any = None
-        self._wanted = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+        watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+        self._wanted = shown and watched
 
     def advance(self, amount: float) -> None:
         with self._lock:

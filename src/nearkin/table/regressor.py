@@ -110,6 +110,10 @@ class Regressor(RegressorMixin, Predictor):
         spreads = local_spread(weights, gaps, state.memory.counts[entries])
         return np.column_stack([predictions, spreads])
 
+    def _sureness(self, assessed: Assessment, coverage: float) -> dict[str, Any]:
+        low, high = self._intervals(assessed, coverage).T
+        return {"prediction": assessed.results[:, 0], "low": low, "high": high}
+
     def _judge(self, state: State, results: Floats, targets: Any) -> dict[str, Any]:
         predictions, spreads = results.T
         suspicion = np.abs(targets - predictions) / (spreads + state.settings.tuned.least_spread)

@@ -47,6 +47,8 @@ def save_model(model: Any, state: Any, path: str | os.PathLike[str]) -> None:
         "rows": _pack_rows(state.memory.rows),
         "columns": [vars(column) for column in state.memory.columns],
     }
+    if hasattr(model, "source_"):
+        contents["source"] = model.source_
     if isinstance(model, Imputer):
         contents["fillers"] = [_pack_filler(*pair) for pair in dict(state.settings).items()]
     else:
@@ -72,6 +74,8 @@ def load_model(contents: Plain) -> Any:
     else:
         space = _unpack_space(contents["space"], used)
     model._state = model._stocked(rows, columns, space, read_columns(used, rows.frame), settings)
+    if "source" in contents:
+        model.source_ = contents["source"]
     return model
 
 

@@ -18,7 +18,7 @@ from nearkin.voting import Floats
 
 METRICS = ("euclidean", "manhattan", "cosine")
 _MOST_LEVEL_AXES = 48
-_BLOCK_VALUES = 1 << 21
+_BLOCK_VALUES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,9 @@ class Space:
 
     def embed(self, values: Floats) -> tuple[Floats, Floats]:
         """Return each row's point, and the guide's value for it. Equal rows get equal bits."""
-        points = np.empty((len(values), len(self.owners) + self.shared.shape[1]))
+        # Scaled distances tie by symmetry, and float32 would break those ties. Learned ones don't.
+        dtype = np.float32 if self.clamped else np.float64
+        points: Any = np.empty((len(values), len(self.owners) + self.shared.shape[1]), dtype)
         guided = np.zeros(len(values))
         for block in spans(len(values), max(_BLOCK_VALUES // points.shape[1], 2048)):
             places = self._locate(values[block])
@@ -70,7 +72,7 @@ class Space:
         `query` is one row, or one for each.
         """
         both, count = np.vstack([query, values]), len(query)
-        points = self.embed(both)[0]
+        points = self.embed(both)[0].astype(np.float64)
         if self.metric == "cosine":
             points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300)
         terms = np.abs(points[count:] - points[:count]) ** (1 if self.metric == "manhattan" else 2)

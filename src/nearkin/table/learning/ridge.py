@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, special
 
+from nearkin.search.runtime.threads import spans
 from nearkin.voting import Floats, Longs
 
 _ROUNDS = 7
+_BLOCK_ROWS = 4096
 _POOLING = 0.6  # degrees of freedom that pull a block's variance towards that of its kind
 _HUBER = 2.0  # residuals beyond this many usual ones count only linearly
 
@@ -90,9 +92,11 @@ def _apply(design: Design, coefficients: Floats) -> Floats:
 
 
 def _normal_equations(design: Design, weights: Floats, pulls: Floats) -> tuple[Floats, Floats]:
-    scaled = design.matrix * np.sqrt(weights).astype(np.float32)[:, None]
-    products = scaled.T @ scaled, design.matrix.T @ pulls.astype(np.float32)
-    return products[0].astype(np.float64), products[1].astype(np.float64)
+    gram = np.zeros((design.matrix.shape[1],) * 2)
+    for block in spans(len(weights), _BLOCK_ROWS):
+        scaled = design.matrix[block] * np.sqrt(weights[block]).astype(np.float32)[:, None]
+        gram += scaled.T @ scaled
+    return gram, (design.matrix.T @ pulls.astype(np.float32)).astype(np.float64)
 
 
 def _penalties(design: Design, by_block: Floats) -> Floats:
@@ -123,13 +127,16 @@ def _variances(
 
 def _lag(design: Design, root: Floats, weights: Floats, pulls: Floats) -> Any:
     """Return how far each row's own group has pulled its fitted value."""
-    whitened = design.matrix @ root.astype(np.float32)
-    leverages = np.einsum("ij,ij->i", whitened, whitened)
+    leverages, narrow = np.empty(len(weights)), root.astype(np.float32)
+    for block in spans(len(weights), _BLOCK_ROWS):
+        whitened = design.matrix[block] @ narrow
+        leverages[block] = np.einsum("ij,ij->i", whitened, whitened)
     lag = (leverages / np.maximum(1 - leverages * weights, 0.02))[:, None] * pulls
     edges = np.flatnonzero(np.diff(design.groups, prepend=-1, append=-1))
     for group in np.flatnonzero(np.diff(edges) > 1):
         rows = slice(edges[group], edges[group + 1])
-        own, weighted = whitened[rows].astype(np.float64), whitened[rows] * weights[rows, None]
+        own = (design.matrix[rows] @ narrow).astype(np.float64)
+        weighted = own * weights[rows, None]
         if len(own) <= len(root):  # the same product, through the smaller of two matrices
             lag[rows] = own @ own.T @ _solve_less(weighted @ own.T, pulls[rows])
         else:

@@ -1,0 +1,31 @@
+"""`nearkin audit`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from nearkin.cli.options import Input, Learning, Output, SourceFile, say
+
+
+def audit(
+    source: SourceFile,
+    learning: Learning,
+    writing: Output,
+    reading: Input,
+    top: Annotated[int | None, Option(min=1, help="Write only this many rows.")] = None,
+) -> None:
+    """List the training rows, those whose neighbours most contradict their target first.
+
+    Example: nearkin audit examples/penguins.csv --target sex --top 10
+    """
+    from nearkin.cli import models
+
+    writing.check(source)
+    model = models.predictor(source, learning, reading)
+    report, positions = model._audit(None, None, 10)
+    rows = model._state.memory.rows.frame.iloc[positions[:top]]
+    writing.write([models.beside(list(map(str, rows)), rows, report[:top], first=True)])
+    say(
+        f"Of {len(report):,} rows, {report.contradicted.sum():,} are contradicted by their "
+        f"neighbours, and {report.conflicting_duplicate.sum():,} by a duplicate."
+    )

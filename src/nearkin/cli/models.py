@@ -1,0 +1,183 @@
+"""From files to a model, and from more files to rows that the model can take."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+import nearkin
+from nearkin.cli.options import Input, Learning, Task, say
+from nearkin.files.archive import is_archive
+from nearkin.files.contents import Reading
+from nearkin.files.tables import Table, read_blocks, read_whole
+from nearkin.files.text import find_column, name_key
+from nearkin.files.writing import Block
+from nearkin.table.columns import spelling, spellings
+from nearkin.table.frames import listed
+from nearkin.table.kinds import describe_category
+
+_MOST_NUMBERED_CLASSES = 10
+_AS_READ = {"category": "text", "ordered": "text", "duration": "time"}
+
+
+def read(path: str, reading: Input) -> Table:
+    table = read_whole(path, reading.options(), say)
+    if table.values.empty:
+        raise ValueError(f"{path} has column names, but no rows.")
+    return table
+
+
+def overruled(table: Table, ignore: list[str] | None) -> dict[Any, str]:
+    return {find_column(name, table.values): "ignored" for name in ignore or ()}
+
+
+def unfitted(table: Table, learning: Learning) -> tuple[Any, pd.DataFrame, pd.Series]:
+    """Return a model for the task, and the features and target of the rows that have one."""
+    if learning.target is None:
+        raise ValueError("Name the column to predict, with --target.")
+    target = find_column(learning.target, table.values)
+    X, y = labelled(table, target)
+    numeric = y.dtype.kind in "iuf"
+    few = (
+        numeric
+        and (y % 1 == 0).all()
+        and y.nunique() <= min(_MOST_NUMBERED_CLASSES, max(len(y) / 3, 2))
+    )
+    task = learning.task or (Task.regression if numeric and not few else Task.classification)
+    if task is Task.regression and y.dtype.kind not in "biuf":
+        raise ValueError(f"{target!r} does not hold numbers, so it cannot be a regression target.")
+    if learning.task is None and not numeric and y.nunique() > max(30, len(y) / 2):
+        raise ValueError(
+            f"{target!r} has {y.nunique():,} different values in {len(y):,} rows, so it looks like "
+            "names, not classes. Use --task classification if they are classes."
+        )
+    columns = overruled(table, learning.ignore)
+    columns.pop(target, None)
+    kind = nearkin.Regressor if task is Task.regression else nearkin.Classifier
+    model: Any = kind(columns=columns or None)
+    y = y if task is Task.regression else as_classes(y)
+    counted = f" ({y.nunique():,} classes)" * (task is Task.classification)
+    say(
+        f"Task: {task} of {target!r}{counted}, from {len(y):,} rows."
+        + " Change it with --task." * (learning.task is None and numeric)
+    )
+    model.source_ = {"target": target, "readings": table.readings}
+    return model, X, y
+
+
+def labelled(table: Table, target: Any) -> tuple[pd.DataFrame, pd.Series]:
+    y = table.values[target]
+    if y.isna().all():
+        raise ValueError(f"No row has a value in {target!r}.")
+    if y.isna().any():
+        lines = listed(y.index[y.isna()])
+        say(f"Set aside {y.isna().sum():,} rows with no {target!r}, on lines {lines}.")
+    return table.values.drop(columns=target)[y.notna()], y.dropna()
+
+
+def as_classes(y: pd.Series, known: Any = ()) -> pd.Series:
+    """Give each class one spelling: the one that is `known`, or else its commonest."""
+    if y.dtype.kind == "b" or (y.dtype.kind in "iuf" and (y % 1 == 0).all()):
+        return y.astype(bool if y.dtype.kind == "b" else "int64")
+    y = y.astype(str)
+    spelled = [
+        *map(str, known),
+        *y.value_counts().sort_index().sort_values(ascending=False, kind="stable").index,
+    ]
+    cased = (
+        len({spelling(each, False) for each in known}) < len(known)
+        if len(known)
+        else describe_category(y.name, y).cased
+    )
+    chosen = {spelling(each, cased): each for each in reversed(spelled)}
+    codes, keys = spellings(y, cased)
+    if merged := sorted(set(y) - set(chosen.values())):
+        say(f"In {y.name!r}, took {listed(merged)} as other spellings of a class.")
+    return (
+        pd.Series([chosen[key] for key in keys[:-1]]).iloc[codes].set_axis(y.index).rename(y.name)
+    )
+
+
+def load(path: Any, *kinds: str) -> Any:
+    model = nearkin.load(path)
+    if type(model).__name__ not in kinds:
+        raise ValueError(f"{path} holds a {type(model).__name__}, not a {' or '.join(kinds)}.")
+    return model
+
+
+def predictor(source: str, learning: Learning, reading: Input) -> Any:
+    """Load a model file, or fit a table."""
+    if not (str(source).endswith(".nearkin") or (os.path.isfile(source) and is_archive(source))):
+        model, X, y = unfitted(read(source, reading), learning)
+        return model.fit(X, y)
+    model = load(source, "Classifier", "Regressor")
+    if learning.task or learning.ignore:
+        raise ValueError(f"{source} is already fitted, so --task and --ignore cannot change it.")
+    fitted = target_of(model)
+    if learning.target and fitted and name_key(learning.target) != name_key(fitted):
+        raise ValueError(f"{source} predicts {fitted!r}, not {learning.target!r}.")
+    return model
+
+
+def target_of(model: Any) -> Any:
+    return getattr(model, "source_", {}).get("target")
+
+
+def read_new(
+    model: Any, path: str, reading: Input, *, whole: bool = False, target: Any = None
+) -> Iterator[Table]:
+    """Read the model's columns, and any `target`, as they were read in training."""
+    columns = model._state.memory.columns
+    stored = getattr(model, "source_", {}).get("readings", {})
+    like: dict[str, Any] = {}
+    for column in columns:
+        name, kind = str(column.name), _AS_READ.get(column.kind, column.kind)
+        if column.kind != "ignored":
+            like[name] = Reading(
+                *stored.get(name, [kind, None, "na" in map(str.lower, column.levels)])
+            )
+        elif whole:  # kept only for display
+            like[name] = Reading("text") if stored.get(name, ["text"])[0] == "text" else None
+    if target is not None:
+        like[target] = Reading(*stored[target]) if target in stored else None
+    names = {str(column.name): column.name for column in columns}
+    for table in read_blocks(path, reading.options(), say, like, whole=whole):
+        needed = [str(c.name) for c in columns if c.kind != "ignored"] + [target] * (
+            target is not None
+        )
+        for name in set(needed) - set(table.values):
+            try:
+                find_column(name, table.cells)
+            except ValueError as error:
+                raise ValueError(f"{path} lacks a training column. {error}") from None
+        values = table.values.rename(columns=names)
+        plain = model._state.memory.rows.origin.library == "array"
+        yield table._replace(
+            values=values[list(names.values())] if plain and not target else values
+        )
+
+
+def pick(table: Table, lines: list[int] | None) -> Table:
+    if absent := [line for line in lines or () if line not in table.cells.index]:
+        first, last = table.cells.index[[0, -1]]
+        raise ValueError(f"No row is on line {absent[0]}. They run from line {first} to {last}.")
+    return (
+        table._replace(cells=table.cells.loc[lines], values=table.values.loc[lines])
+        if lines
+        else table
+    )
+
+
+def beside(
+    header: list[str], cells: pd.DataFrame, ours: pd.DataFrame, *, first: bool = False
+) -> Block:
+    """Put our columns after the user's, or `first`, under names that theirs do not have."""
+    taken, names = {name.casefold() for name in map(str, cells)}, []
+    for name in ours:
+        while name in taken:
+            name = f"nearkin_{name}"
+        names.append(name)
+    parts = [cells.reset_index(drop=True), ours.set_axis(names, axis=1).reset_index(drop=True)]
+    frame = pd.concat(parts[::-1] if first else parts, axis=1).set_axis(cells.index)
+    return Block(names + header if first else header + names, frame)

@@ -1,0 +1,131 @@
+"""The options that several commands share, in groups."""
+
+import dataclasses
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from nearkin.files.options import Options
+from nearkin.files.text import printable
+
+
+class Task(StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+TableFile = Annotated[str, Argument(metavar="TABLE", help="A table file, or - for standard input.")]
+NewFile = Annotated[str, Argument(metavar="NEW", help="A table of new rows, or -.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `nearkin fit` wrote.")]
+SourceFile = Annotated[
+    str, Argument(metavar="TABLE_OR_MODEL", help="A table to learn from, or a model file.")
+]
+Lines = Annotated[
+    list[int] | None, Option("--row", metavar="LINE", help="Only the row on this line. Repeatable.")
+]
+Ignored = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+@dataclasses.dataclass
+class Learning:
+    target: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None
+    task: Annotated[Task | None, Option(help="Overrule the task inferred from the target.")] = None
+    ignore: Ignored = None
+
+
+@dataclasses.dataclass
+class Input:
+    no_header: Annotated[bool, Option("--no-header", help="The file has no column names.")] = False
+    header_line: Annotated[int | None, Option(min=1, help="The line that the names are on.")] = None
+    sheet: Annotated[str | None, Option(help="A workbook's sheet: its name or number.")] = None
+    encoding: Annotated[str | None, Option(help="Such as utf-8 or cp1250.")] = None
+    delimiter: Annotated[str | None, Option(help="One character, or 'tab'.")] = None
+    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None
+    dates: Annotated[str | None, Option(metavar="dmy|mdy", help="Day or month first.")] = None
+    missing: Annotated[
+        list[str] | None, Option(metavar="VALUE", help="Text for a missing value. Repeatable.")
+    ] = None
+    text: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read a column as text. Repeatable.")
+    ] = None
+
+    def options(self) -> Options:
+        delimiter = "\t" if self.delimiter in ("tab", r"\t") else self.delimiter
+        marks = delimiter, self.decimal, self.dates, self.missing or (), self.text or ()
+        return Options(self.header_line or not self.no_header, self.sheet, self.encoding, *marks)
+
+
+@dataclasses.dataclass
+class Output:
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="Write here: .csv, .tsv, .xlsx, .parquet or .jsonl."),
+    ] = None
+    json: Annotated[bool, Option("--json", help="Print JSON Lines instead of CSV.")] = False
+    escape: Annotated[
+        bool, Option(help="In CSV, put ' before text that a spreadsheet would run.")
+    ] = True
+
+    def check(self, *inputs: Any) -> None:
+        """Refuse a bad destination before the work, not after it."""
+        from nearkin.files.writing import format_of
+
+        if self.output is not None and str(self.output) != "-":
+            check_apart(self.output, *inputs)
+            format_of(self.output)
+
+    def write(self, blocks: Any) -> None:
+        from nearkin.files.writing import write_blocks
+
+        path = None if str(self.output) == "-" else self.output
+        write_blocks(blocks, path, as_json=self.json, escape=self.escape)
+
+
+def check_apart(output: Path, *inputs: Any) -> None:
+    for given in filter(None, inputs):
+        known = os.fstat(0) if given == "-" else os.stat(given)
+        if output.exists() and os.path.samestat(output.stat(), known):
+            raise ValueError(f"{output} is also an input. Write to another file.")
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of a group, and hand the command the group as one argument."""
+    given = inspect.signature(command).parameters
+    groups = {
+        name: p.annotation for name, p in given.items() if p.annotation in (Learning, Input, Output)
+    }
+    parameters = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for name, own in given.items()
+        for parameter in (
+            inspect.signature(groups[name]).parameters.values() if name in groups else [own]
+        )
+    ]
+
+    @functools.wraps(command)
+    def call(**arguments: Any) -> None:
+        gathered = {
+            name: group(
+                **{field.name: arguments.pop(field.name) for field in dataclasses.fields(group)}
+            )
+            for name, group in groups.items()
+        }
+        command(**arguments, **gathered)
+
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return call

@@ -1,0 +1,55 @@
+"""`nearkin outliers`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
+
+import nearkin
+from nearkin.cli.options import Ignored, Input, Output, TableFile, say
+
+_MOST_EXPLAINED = 1000
+_NOTABLE = 0.15  # a column's share of the distance
+
+
+class Method(StrEnum):
+    distance = "distance"
+    local = "local"
+
+
+def outliers(
+    table: TableFile,
+    writing: Output,
+    reading: Input,
+    top: Annotated[int | None, Option(min=1, help="Write only this many rows.")] = None,
+    method: Annotated[
+        Method, Option(help="Local compares a row with its neighbours.")
+    ] = Method.distance,
+    ignore: Ignored = None,
+) -> None:
+    """Write TABLE with the oddest rows first, and the columns that make them odd.
+
+    Example: nearkin outliers examples/penguins.csv --top 5
+    """
+    import pandas as pd
+
+    from nearkin.cli import models
+
+    writing.check(table)
+    given = models.read(table, reading)
+    model = nearkin.OutlierDetector(method=method.value, columns=models.overruled(given, ignore))
+    flags = model.fit(given.values).predict() < 0
+    ours = pd.DataFrame({"row": given.values.index, "score": model.scores_, "outlier": flags})
+    ours = ours.sort_values("score", kind="stable")[:top]
+    explained = ours.index[: min(max(flags.sum(), top or 10), _MOST_EXPLAINED)]
+    reasons = [
+        "; ".join(
+            name
+            for at, (name, share) in enumerate(why.differences.items())
+            if share > _NOTABLE or not at
+        )
+        for why in model.explain(given.values.iloc[explained])
+    ]
+    ours["odd_columns"] = pd.Series(reasons, explained, "str")
+    writing.write([models.beside(given.header, given.cells.iloc[ours.index], ours)])
+    say(f"{flags.sum():,} of {len(flags):,} rows are outliers. A lower score is odder.")

@@ -1,0 +1,72 @@
+"""`nearkin similar`."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import nearkin
+from nearkin.cli.options import Ignored, Input, Lines, Output, TableFile, say
+from nearkin.files.text import find_column
+
+
+def similar(
+    table: TableFile,
+    writing: Output,
+    reading: Input,
+    new: Annotated[
+        str | None, Argument(metavar="[NEW]", help="Rows to match. By default, TABLE's own.")
+    ] = None,
+    lines: Lines = None,
+    k: Annotated[int, Option("-k", "--k", min=1, help="How many for each row.")] = 5,
+    where: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="Find only such rows. Repeatable.")
+    ] = None,
+    weight: Annotated[
+        list[str] | None, Option(metavar="COLUMN=NUMBER", help="The default is 1. Repeatable.")
+    ] = None,
+    ignore: Ignored = None,
+) -> None:
+    """List the rows of TABLE most like one of its own, or like those of NEW.
+
+    Example: nearkin similar examples/penguins.csv --row 2 --where island=Dream
+    """
+    import numpy as np
+    import pandas as pd
+
+    from nearkin.cli import models
+    from nearkin.files.tables import read_whole
+    from nearkin.table.frames import listed
+
+    writing.check(table, new)
+    stored = models.read(table, reading)
+    weights = {name: float(values[-1]) for name, values in _pairs(weight, stored.values).items()}
+    columns, wanted = models.overruled(stored, ignore), _pairs(where, stored.values) or None
+    if new is not None:
+        like = {name: stored.readings.get(name) for name in stored.values if name not in columns}
+        other = read_whole(new, reading.options(), say, like)
+        if absent := [name for name in like if name not in other.values]:
+            say(f"{new} lacks {listed(absent)}, so rows are compared on the other columns.")
+            columns |= dict.fromkeys(absent, "ignored")
+    asked = models.pick(stored if new is None else other, lines).values
+    model = nearkin.Lookalikes(weights=weights, columns=columns).fit(stored.values)
+    found = model.find(k=k, where=wanted, **{"rows": asked.index} if new is None else {"X": asked})
+    counts = [len(why._positions) for why in found]
+    cells = stored.cells.iloc[
+        np.concatenate([np.empty(0, int), *(why._positions for why in found)])
+    ]
+    ours = {
+        "query_row": asked.index.repeat(counts),
+        "row": cells.index,
+        "distance": np.concatenate([np.empty(0), *(why._distances for why in found)]),
+    }
+    writing.write([models.beside(stored.header, cells, pd.DataFrame(ours), first=True)])
+
+
+def _pairs(given: list[str] | None, columns: Any) -> dict[Any, list[str]]:
+    pairs: dict[Any, list[str]] = {}
+    for pair in given or ():
+        name, sign, value = pair.partition("=")
+        if not sign:
+            raise ValueError(f"Write {pair!r} as COLUMN=VALUE.")
+        pairs.setdefault(find_column(name, columns), []).append(value)
+    return pairs

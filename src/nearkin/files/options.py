@@ -1,0 +1,38 @@
+"""What a reader can be told about a file, and the limits on what it reads."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+MOST_COLUMNS = 20_000
+MOST_CELLS = 200_000_000  # in a table that is read whole
+LONGEST_LINE = 1 << 24
+# An archive may unpack to this many bytes, and this many more for each of its own.
+UNPACKING_ALLOWANCE, UNPACKING_RATIO = 1 << 27, 200
+
+Say = Callable[[str], None]  # takes a note on something skipped or assumed
+
+
+@dataclass(frozen=True)
+class Options:
+    """`read_table` describes these."""
+
+    header: bool | int = True
+    sheet: str | int | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    missing: Sequence[str] = ()
+    text: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name, allowed in ("decimal", (".", ",")), ("dates", ("dmy", "mdy")):
+            if getattr(self, name) not in (None, *allowed):
+                raise ValueError(f"{name} must be one of {allowed}; got {getattr(self, name)!r}.")
+        if self.delimiter is not None and len(self.delimiter) != 1:
+            raise ValueError(f"delimiter must be one character; got {self.delimiter!r}.")
+
+
+def option(name: str, value: str) -> str:
+    """Spell an option for both kinds of user."""
+    return f"--{name} {value} ({name}= in Python)"
