@@ -3,7 +3,17 @@
 import argparse
 import importlib
 
-SUITES = ("peers", "engines", "memory", "drop_ins", "growing", "accuracy", "fitting", "table_jobs")
+SUITES = (
+    "peers",
+    "engines",
+    "memory",
+    "drop_ins",
+    "growing",
+    "accuracy",
+    "fitting",
+    "table_jobs",
+    "commands",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")

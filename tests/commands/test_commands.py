@@ -70,7 +70,9 @@ def test_evaluate_reports_beside_baselines_and_finds_a_leak(run):
 
 def test_predictions_agree_from_a_table_a_model_any_form_and_any_block_size(run, monkeypatch):
     expected = run("predict train.csv new.csv --target species")
-    assert (expected.frame().prediction.to_numpy() == TABLE.species[~TRAINING].to_numpy()).mean() > 0.96
+    assert (
+        expected.frame().prediction.to_numpy() == TABLE.species[~TRAINING].to_numpy()
+    ).mean() > 0.96
     run("fit train.csv --target species -o m.nearkin")
     monkeypatch.setattr("nearkin.files.tables._BLOCK_CELLS", 50)
     assert run("predict m.nearkin new.csv").out == expected.out
@@ -108,7 +110,7 @@ def test_cells_stay_text_and_our_names_give_way(run):
     assert run("predict m.nearkin new.csv --no-escape").frame().note[0] == "=1+1"
     for suffix in ("xlsx", "parquet", "jsonl", "tsv"):
         run(f"predict m.nearkin new.csv -o out.{suffix}")
-        back = nearkin.read_table(f"out.{suffix}")
+        back = nearkin.read_table(f"out.{suffix}", encoding="utf-8")
         assert back.prediction.tolist() == ["007"] * 3
         assert back.nearkin_prediction.tolist() == pytest.approx(
             found.nearkin_prediction.astype(float).tolist()

@@ -1,7 +1,6 @@
 """The `nearkin` command: parsing and printing only. Libraries load once a command runs."""
 
 import gc
-import os
 import sys
 import warnings
 
@@ -47,10 +46,6 @@ def run(words: list[str]) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: say(str(message))
             code = app(words, "nearkin", standalone_mode=False)
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (KeyboardInterrupt, typer.Abort):
         return 130
     except OSError as error:

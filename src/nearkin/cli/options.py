@@ -124,7 +124,11 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             )
             for name, group in groups.items()
         }
-        command(**arguments, **gathered)
+        try:
+            command(**arguments, **gathered)
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -26,12 +26,15 @@ class Reading(NamedTuple):
     convention: str | None = None  # the decimal mark, or the order in dates, if it showed one
     keeps_na: bool = False  # whether `NA` is a code, as it is for Namibia
     typical: float | None = None  # the size of its numbers, which tells 45% from 0.45
+    unit: str | None = None  # that followed its numbers
 
 
 class _Cells:
     """A column's distinct cells: the texts, and those that their format has already typed."""
 
-    def __init__(self, name: str, cells: pd.Series, options: Options) -> None:
+    def __init__(
+        self, name: str, cells: pd.Series, options: Options, known: Reading | None
+    ) -> None:
         self.name, self.lines = name, cells.index
         if pd.api.types.infer_dtype(cells) != "string":
             cells = cells.map(_as_scalar)
@@ -44,7 +47,11 @@ class _Cells:
         markers = _MISSING | {marker.strip().lower() for marker in options.missing}
         self.missing = self.lower.isin(markers).to_numpy(bool) & ~self.typed
         self.valued = ~self.missing & ~self.lower.isin(_NO_VALUE).to_numpy(bool)
-        self.survey = numerals.survey(self.texts)
+        self.unit = known.unit if known else numerals.common_unit(self.texts[self.valued])
+        self.amounts = (
+            self.texts.str.removesuffix(self.unit).str.rstrip() if self.unit else self.texts
+        )
+        self.survey = numerals.survey(self.amounts)
         dated = np.array([isinstance(cell, datetime.date) for cell in self.given[self.typed]], bool)
         self.kinds = {
             "number": self.survey.numeric | self.typed,
@@ -90,7 +97,7 @@ def read_contents(
     `shown` gathers the decimal marks and date orders that this file has shown beyond doubt.
     """
     columns = {
-        name: _Cells(name, own, options)
+        name: _Cells(name, own, options, known.get(name))
         for name, own in cells.items()
         if own.dtype == object or isinstance(own.dtype, pd.StringDtype)
     }
@@ -144,7 +151,7 @@ def _judge(column: _Cells, say: Say, *, as_text: bool) -> Reading:
         odd = column.valued & ~fitting
         bad, good = column.counts[odd].sum(), int((column.valued & fitting).sum())
         if bad == 0 and (present or column.missing.all()):
-            return Reading(kind)
+            return Reading(kind, unit=column.unit)
         if 2 * bad < present and kind in ("number", "date"):
             if bad <= max(1, _FEW_BAD * present) or (odd.sum() == 1 and good >= 10):
                 raise column.error(odd, _not_a(kind))
@@ -186,7 +193,7 @@ def _numbers(column: _Cells, reading: Reading, delimiter: str) -> tuple[pd.Serie
         second = column.texts.str.contains(signs[1], regex=False).to_numpy(bool)
         raise column.error(second, f"is in another currency than others, which have {signs[0]}.")
     values = np.full(len(written), np.nan)
-    values[written] = numerals.values_of(column.texts[written], mark or ".")
+    values[written] = numerals.values_of(column.amounts[written], mark or ".")
     values[column.typed] = column.given[column.typed].astype(float)
     percent = matches(column.texts, ".*%.*")
     typical = _typical(values[~percent]) or reading.typical

@@ -24,6 +24,7 @@ def _pattern(decimal: str) -> str:
 
 _PATTERNS = {mark: _pattern(mark) for mark in ".,"}
 _EITHER = re.compile("|".join(_PATTERNS.values()))
+_UNIT = re.compile(r"[-+]?(?!0\d)[\d.,]+\s?([^\W\d_]{1,6}(?:/[^\W\d_]{1,3})?|°[CF]?)")
 _PLAIN = "-?[0-9]+(?:[.][0-9]+)?"
 
 
@@ -61,6 +62,14 @@ def matches(texts: pd.Series, pattern: str) -> Any:
 def survey(texts: pd.Series) -> Survey:
     fits = {mark: matches(texts, pattern) for mark, pattern in _PATTERNS.items()}
     return Survey(fits, matches(texts, ".*[0-9][.,].*|.*[.,][0-9].*"))
+
+
+def common_unit(texts: pd.Series) -> str | None:
+    """Return the unit that all of these texts end in, as `39.1 mm` and `40mm` do."""
+    found = _UNIT.fullmatch(texts.iloc[0]) if len(texts) else None
+    if found is None or re.fullmatch(_CURRENCY, found[1]):
+        return None
+    return found[1] if texts.str.endswith(found[1]).all() else None
 
 
 def currencies(texts: pd.Series) -> list[str]:

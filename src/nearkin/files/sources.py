@@ -156,6 +156,10 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
                 raise ValueError(
                     f"has a line longer than the limit of {LONGEST_LINE:,} characters."
                 )
+            if "\0" in line:
+                raise ValueError(
+                    "is not plain text: it holds NUL characters. Save it again as CSV."
+                )
             yield line
     except UnicodeError:
         raise ValueError(

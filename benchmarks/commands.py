@@ -1,0 +1,48 @@
+"""How long the command takes to start, and its memory as the rows to predict grow."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import measuring
+from benchmarks.measuring import best_time, seconds
+
+_PENGUINS = Path(__file__).parents[1] / "examples/penguins.csv"
+
+
+def _run(*words: object) -> float:
+    """Return the process's peak megabytes, on Linux."""
+    command = [Path(sys.executable).with_name("nearkin"), *map(str, words)]
+    installed = {name: v for name, v in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(command, env=installed, **quiet)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    assert process.returncode == 0, command
+    return usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    measuring.print_header("Command", "Time", "Peak MB")
+    for name, *words in (
+        ["`--help`", "--help"],
+        ["`evaluate`, penguins", "evaluate", _PENGUINS, "--target", "species"],
+    ):
+        _run(*words)
+        took, peak = best_time(lambda: _run(*words), 5)
+        measuring.print_row(name, seconds(took), f"{peak:.0f}")
+    header, *lines = _PENGUINS.read_text().splitlines(keepends=True)
+    with tempfile.TemporaryDirectory() as folder:
+        model, new, out = (Path(folder, name) for name in ("m.nearkin", "new.csv", "out.csv"))
+        _run("fit", _PENGUINS, "--target", "species", "-o", model)
+        for rows in (500_000, 5_000_000):
+            with new.open("w") as file:
+                file.write(header)
+                file.writelines(lines[row % len(lines)] for row in range(rows))
+            start, peak = time.perf_counter(), _run("predict", model, new, "-o", out)
+            took = time.perf_counter() - start
+            with out.open() as file:
+                assert sum(1 for _ in file) == rows + 1
+            measuring.print_row(f"`predict`, {rows:,} rows", seconds(took), f"{peak:.0f}")
