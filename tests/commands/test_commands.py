@@ -99,6 +99,11 @@ def test_new_rows_are_read_as_training_rows_were(run):
     assert found.iloc[0, [0, 1, 2, 4]].tolist() == ["7", "1,005", "b", "False"]
 
 
+def test_a_column_read_as_text_is_a_category(run):
+    run("fit train.csv --target species --text year -o m.nearkin")
+    assert nearkin.load("m.nearkin").columns_.kind["year"] == "category"
+
+
 def test_cells_stay_text_and_our_names_give_way(run):
     TABLE[:3].assign(note=["=1+1", "[red]\x1b[2J\r", "-4,5"], prediction="007").to_csv(
         "new.csv", index=False, lineterminator="\r\n"

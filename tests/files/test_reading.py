@@ -137,7 +137,7 @@ def test_what_a_column_holds(read, cells, expected):
         ("", "is empty"),
         ("a,b\n" + "1,x\n" * 50 + "2,\0\n", "NUL"),
         (bytes(range(256)) * 9, "is not"),
-        (gzip.compress(b"a,b\n1,2\n" * 99)[:-9], "cut short"),
+        (gzip.compress(b"a,b\n1,2\n" * 99, mtime=0)[:-9], "cut short"),
         (",".join(f"c{n}" for n in range(20_001)), "limit is 20,000"),
     ],
     ids=lambda value: str(value)[:30],

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -22,6 +23,15 @@ def test_new_rows_classes_and_categories_keep_the_distance(graded):
     shared = first.merge(model.explain(frame[:1])[0].neighbors, on="row")
     assert_allclose(shared.distance_x, shared.distance_y)
     assert_allclose(model.remove(more.index).predict_proba(frame), before)
+
+
+def test_a_polars_enum_forgets_a_removed_level(tmp_path):
+    levels = ["low", "secret", "high"]
+    table = pl.DataFrame({"e": pl.Series([*levels, "low"], dtype=pl.Enum(levels))})
+    nearkin.Lookalikes().fit(table).remove([1]).save(tmp_path / "model")
+    assert b"secret" not in (tmp_path / "model").read_bytes()
+    found = nearkin.load(tmp_path / "model").find(table[:1], 3)[0]
+    assert found.rows["e"].to_list() == ["low", "low", "high"]
 
 
 def test_rows_without_labels_count_on_and_are_never_reused(rng):

@@ -6,7 +6,18 @@ import warnings
 
 import typer
 
-from nearkin.cli import audit, evaluate, explain, fit, grow, impute, outliers, predict, similar
+from nearkin.cli import (
+    audit,
+    evaluate,
+    explain,
+    explore,
+    fit,
+    grow,
+    impute,
+    outliers,
+    predict,
+    similar,
+)
 from nearkin.cli.options import say, with_groups
 
 app = typer.Typer(
@@ -26,6 +37,7 @@ for _command in (
     audit.audit,
     grow.add,
     grow.remove,
+    explore.explore,
 ):
     app.command()(with_groups(_command))
 

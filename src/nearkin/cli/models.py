@@ -15,9 +15,8 @@ from nearkin.files.text import find_column, name_key
 from nearkin.files.writing import Block
 from nearkin.table.columns import spelling, spellings
 from nearkin.table.frames import listed
-from nearkin.table.kinds import describe_category
+from nearkin.table.kinds import describe_category, looks_like_classes, profile
 
-_MOST_NUMBERED_CLASSES = 10
 _AS_READ = {"category": "text", "ordered": "text", "duration": "time"}
 
 
@@ -29,7 +28,11 @@ def read(path: str, reading: Input) -> Table:
 
 
 def overruled(table: Table, ignore: list[str] | None) -> dict[Any, str]:
-    return {find_column(name, table.values): "ignored" for name in ignore or ()}
+    """Ignore what the user asks, and keep what was read as text from being taken for numbers."""
+    texts = table.values[[name for name, how in table.readings.items() if how.kind == "text"]]
+    columns = profile(texts, {}, True, True) if texts.shape[1] else []
+    kinds = {each.name: "category" for each in columns if each.kind != "category"}
+    return kinds | {find_column(name, table.values): "ignored" for name in ignore or ()}
 
 
 def unfitted(table: Table, learning: Learning) -> tuple[Any, pd.DataFrame, pd.Series]:
@@ -39,12 +42,7 @@ def unfitted(table: Table, learning: Learning) -> tuple[Any, pd.DataFrame, pd.Se
     target = find_column(learning.target, table.values)
     X, y = labelled(table, target)
     numeric = y.dtype.kind in "iuf"
-    few = (
-        numeric
-        and (y % 1 == 0).all()
-        and y.nunique() <= min(_MOST_NUMBERED_CLASSES, max(len(y) / 3, 2))
-    )
-    task = learning.task or (Task.regression if numeric and not few else Task.classification)
+    task = learning.task or (Task.classification if looks_like_classes(y) else Task.regression)
     if task is Task.regression and y.dtype.kind not in "biuf":
         raise ValueError(f"{target!r} does not hold numbers, so it cannot be a regression target.")
     if learning.task is None and not numeric and y.nunique() > max(30, len(y) / 2):

@@ -42,7 +42,11 @@ def similar(
     weights = {name: float(values[-1]) for name, values in _pairs(weight, stored.values).items()}
     columns, wanted = models.overruled(stored, ignore), _pairs(where, stored.values) or None
     if new is not None:
-        like = {name: stored.readings.get(name) for name in stored.values if name not in columns}
+        like = {
+            name: stored.readings.get(name)
+            for name in stored.values
+            if columns.get(name) != "ignored"
+        }
         other = read_whole(new, reading.options(), say, like)
         if absent := [name for name in like if name not in other.values]:
             say(f"{new} lacks {listed(absent)}, so rows are compared on the other columns.")

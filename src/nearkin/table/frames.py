@@ -35,6 +35,13 @@ class Origin:
         ]
         return self._native(pa.Table.from_arrays(columns, schema=self.schema))
 
+    def undeclared(self, name: Any) -> "Origin":
+        """Forget which levels a column was declared with: a polars Enum becomes a Categorical."""
+        if self.schema is None:
+            return self
+        place = self.schema.get_field_index(name)
+        return Origin(self.library, self.schema.set(place, self.schema[place].remove_metadata()))
+
     def _native(self, table: Any) -> Any:
         return nw.from_arrow(table, backend=self.library).to_native()  # type: ignore[arg-type]
 

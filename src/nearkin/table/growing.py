@@ -60,16 +60,17 @@ def without(rows: Rows, labels: Any) -> Rows:
     if gone.all():
         raise ValueError("That would remove every row.")
     kept = rows.take(~gone)
-    frame = kept.frame.copy(deep=False)
+    frame, origin = kept.frame.copy(deep=False), rows.origin
     for name, cells in kept.frame.items():
         if isinstance(cells.dtype, pd.CategoricalDtype):
             lost = set(rows.frame[name][gone].dropna()) - set(cells.dropna().unique())
             frame[name] = cells.cat.remove_categories(list(lost))
+            origin = origin.undeclared(name) if lost else origin
     if isinstance(index, pd.MultiIndex):
         frame.index = frame.index.remove_unused_levels()
     elif isinstance(index, pd.CategoricalIndex):
         frame.index = frame.index.remove_unused_categories()
-    return kept._replace(frame=frame)
+    return kept._replace(frame=frame, origin=origin)
 
 
 def with_levels_of(frame: pd.DataFrame, columns: list[Column]) -> list[Column]:

@@ -27,13 +27,13 @@ _BY_CONTENT = {
     "timedelta": "duration",
     "timedelta64": "duration",
 }
-_FEWEST_TO_JUDGE = 10
+_FEWEST_TO_JUDGE = _MOST_NUMBERED_CLASSES = 10
 _NAMES_AN_ID = re.compile(
     r"(^|[\W_])(id|uuid|key|index|no|nr|number|row|rownames|order)$|^(id[\W_]|unnamed: 0$)", re.I
 )
 _NAMES_A_TIME = re.compile(r"time|date|year|month|week|day|hour|period|^t$|^ts$", re.I)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_PADDED = re.compile(r"0\d")
+_PADDED = re.compile(r"0\d|\d{16,}$")
 _GENOTYPE = re.compile(r"(([a-z])\2)+", re.I)
 
 
@@ -65,6 +65,12 @@ def profile(
         Column(column.name, "ignored", why) if why else column
         for column, why in zip(usable, reasons, strict=True)
     ]
+
+
+def looks_like_classes(target: pd.Series) -> bool:
+    """Tell a target of text, or of a few whole numbers, from one of amounts."""
+    few = target.nunique() <= min(_MOST_NUMBERED_CLASSES, max(len(target) / 3, 2))
+    return target.dtype.kind not in "iuf" or bool(few and (target % 1 == 0).all())
 
 
 def _describe(name: Any, cells: pd.Series, asked: Any) -> Column:

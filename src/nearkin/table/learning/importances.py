@@ -1,12 +1,15 @@
 """How much each column matters to a fitted model."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from nearkin.table.learning.sample import Training
+from nearkin.table.memory import in_use
+from nearkin.table.ordering import content_order
 from nearkin.table.rules import Rule
-from nearkin.table.space import Space
+from nearkin.table.space import Space, scaled_space
 from nearkin.voting import Floats
 
 _PAIRS = 500
@@ -33,6 +36,15 @@ def column_importances(training: Training, space: Space, rule: Rule) -> Floats:
         metric="manhattan",
     )
     return (1 - explained) * shares + explained * _shares(alone, values)
+
+
+def plain_shares(model: Any) -> tuple[list[Any], Floats, Floats]:
+    """Return a model's columns, and their shares of the scaled distance and of its own."""
+    memory = model._fitted().memory
+    columns, rows = in_use(memory.columns), content_order(memory.values).rows[: _PAIRS + 1]
+    plain = scaled_space(columns, range(len(columns)), memory.values, memory.space.metric)
+    before, after = (_shares(space, memory.values[rows]) for space in (plain, memory.space))
+    return [column.name for column in columns], before, after
 
 
 def _shares(space: Space, values: Floats) -> Floats:

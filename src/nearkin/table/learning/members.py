@@ -21,6 +21,7 @@ from nearkin.table.space import Space
 from nearkin.voting import Longs
 
 _MOST_VALUES = 1 << 24
+_WORTH_THREADS = 4000  # values; with fewer, members only queue for Python's lock
 _FOLD_SHARE, _LARGEST_FOLD, _HELD_OUT = 0.2, 1000, 2000
 
 
@@ -86,6 +87,8 @@ def learn_space(
             progress.advance(0.6 / len(folds) / steps)
         return objective, *zip(*stops, strict=True)
 
+    if sample.lines.size < _WORTH_THREADS:
+        threads = 1
     # Members run side by side. One thread each also keeps their sums the same on any machine size.
     with threadpool_limits(1, "blas"):
         prepared = run_tasks(prepare, range(len(folds)), threads, stop if threads > 1 else None)

@@ -1,0 +1,45 @@
+"""The leaves of nearkin's own trees, and the ones that a query has to open."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Circle, Patch, Rectangle
+
+from nearkin.plot import style
+from nearkin.search.anatomy import leaves_of
+from nearkin.search.index import Index
+
+
+def tree(
+    X: Any, query: Any, k: int = 5, algorithm: str = "kd_tree", *, ax: Axes | None = None
+) -> Axes:
+    """Draw the "kd_tree"'s boxes or the "ball_tree"'s balls, marking those that a query visits."""
+    plane, ax, query = style.Plane.of(X), style.axes(ax), np.ravel(query).astype(float)
+    index = Index(plane.points, algorithm=algorithm)
+    (distances,), _ = index.query([query], k)
+    leaves = leaves_of(index, query, k)
+    looks: dict[bool, dict[str, Any]] = {
+        True: {"facecolor": (style.colour(1), 0.25), "edgecolor": style.colour(5), "zorder": 2},
+        False: {"facecolor": "none", "edgecolor": style.GREY, "linewidth": 0.6},
+    }
+    for centre, halves, _, visited in leaves:
+        if algorithm == "kd_tree":
+            ax.add_patch(Rectangle(centre - halves, *2 * halves, **looks[visited]))
+        else:
+            ax.add_patch(Circle(centre, halves[0], **looks[visited]))
+    ax.scatter(*plane.points.T, s=4, color=style.colour(0), linewidths=0, zorder=3)
+    ax.add_patch(Circle(query.tolist(), distances[-1], fill=False, color=style.INK, zorder=4))
+    ax.scatter(
+        *query, marker="+", s=50, color=style.INK, label=f"query, and its {k} nearest", zorder=5
+    )
+    opened = [leaf for leaf in leaves if leaf.visited]
+    keys = [
+        Patch(label=f"visited: {len(opened)}", **looks[True]),
+        Patch(label=f"skipped: {len(leaves) - len(opened)}", **looks[False]),
+    ]
+    style.legend(ax, handles=[*keys, ax.collections[-1]], loc="upper left")
+    plane.label(ax, plane.limits(query))
+    looked = sum(len(leaf.rows) for leaf in opened)
+    ax.set_title(f"{algorithm.replace('_', ' ')}: looked at {looked:,} of {len(index):,} rows")
+    return ax
