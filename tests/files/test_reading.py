@@ -108,7 +108,10 @@ def test_every_form_reads_as_the_clean_file(read, form):
         (["TRUE", "false"], [True, False]),
         (["1234567890123456789", "5"], ["1234567890123456789", "5"]),
         (["13:30", "9:05:01"], list(pd.to_timedelta(["13:30:00", "9:05:01"]))),
-        (["2025-03-04", "13/04/2025"], list(pd.to_datetime(["2025-03-04", "2025-04-13"]))),
+        (
+            ["2025-03-04", "?", "13/04/2025"],
+            list(pd.to_datetime(["2025-03-04", None, "2025-04-13"])),
+        ),
     ],
 )
 def test_what_a_column_holds(read, cells, expected):
@@ -153,6 +156,10 @@ def test_options_settle_doubt(read):
     assert table.iloc[0].tolist() == [1.234, pd.Timestamp("2025-04-03"), 1, "1"]
     assert read(content, decimal=".", dates="mdy", text=["c"]).iloc[0, 1].month == 3
     assert list(read("1,2\n3,4\n", header=False)) == ["column 1", "column 2"]
+
+
+def test_a_last_row_with_only_a_name_is_a_row(read):
+    assert len(read("name,2024,2023\nChad,1,2\nWestern Sahara,,\n")) == 2
 
 
 def test_skipped_lines_and_other_sheets_are_named(read):

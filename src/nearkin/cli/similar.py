@@ -39,7 +39,9 @@ def similar(
 
     writing.check(table, new)
     stored = models.read(table, reading)
-    weights = {name: float(values[-1]) for name, values in _pairs(weight, stored.values).items()}
+    weights = {name: values[-1] for name, values in _pairs(weight, stored.values).items()}
+    if odd := [value for value in weights.values() if not value.replace(".", "", 1).isdecimal()]:
+        raise ValueError(f"A weight must be a number from 0 up, such as 2.5; got {odd[0]!r}.")
     columns, wanted = models.overruled(stored, ignore), _pairs(where, stored.values) or None
     if new is not None:
         like = {
@@ -52,7 +54,9 @@ def similar(
             say(f"{new} lacks {listed(absent)}, so rows are compared on the other columns.")
             columns |= dict.fromkeys(absent, "ignored")
     asked = models.pick(stored if new is None else other, lines).values
-    model = nearkin.Lookalikes(weights=weights, columns=columns).fit(stored.values)
+    model = nearkin.Lookalikes(
+        weights={name: float(each) for name, each in weights.items()}, columns=columns
+    ).fit(stored.values)
     found = model.find(k=k, where=wanted, **{"rows": asked.index} if new is None else {"X": asked})
     counts = [len(why._positions) for why in found]
     cells = stored.cells.iloc[

@@ -37,7 +37,7 @@ def report_html(model: Any, report: dict[str, Any], test: Labelled, unlabelled: 
         f'<div class="wide">{scores}</div></section>'
         f'<section class="card"><h2>The columns that matter</h2><div class="bars">{bars}</div>'
         f'<p class="note">{escape(" ".join(notes))}</p></section>'
-        f'<section class="card whole"><h2>Its worst mistakes</h2>{_mistakes(model, *test)}</section>'
+        f'<section class="card whole"><h2>Worst mistakes</h2>{_mistakes(model, *test)}</section>'
     )
 
 

@@ -12,6 +12,7 @@ from nearkin.files.sources import Row
 
 _SURVEYED = 200  # rows
 _LONGEST_FOOTER = 50
+_REMARK = re.compile(r": |(\S+ ){5}")  # longer than a name
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.I)
 
 
@@ -88,8 +89,9 @@ def _check_names(line: int, header: list[Any]) -> None:
     cells = [_text(header[place]) for place in _filled(header)]
     numbers = [re.sub(r"[^\d.-]", "", cell.replace(",", ".")) for cell in cells if is_numeral(cell)]
     values = [float(each) for each in numbers if re.fullmatch(r"-?\d+\.?\d*", each)]
-    rising = len(values) > 1 and all(low < high for low, high in pairwise(values))  # as years do
-    if 2 * len(numbers) >= len(cells) > 0 and len(numbers) > 1 and not rising:
+    rising = len(values) > 1 and all(low < high for low, high in pairwise(values))
+    years = len(set(values)) == len(values) and all(value in range(1800, 2200) for value in values)
+    if 2 * len(numbers) >= len(cells) > 0 and len(numbers) > 1 and not (rising or years):
         raise ValueError(
             f"line {line} looks like data, not names. Use --no-header (header=False in Python), "
             f"or --header-line {line} (header={line}) if they are names."
@@ -121,7 +123,7 @@ def _body(
         if first == keys[0] and count > 1 and [_text(c).casefold() for c in cells[1:]] == keys[1:]:
             raise ValueError(f"line {line} repeats the header. Remove it, and any title above it.")
         alone = count > 1 and cells[1] == cells[-1] == "" and len(_filled(cells)) == 1
-        apart = held or line > last + 1 or " " in first or (short and delimited)
+        apart = held or line > last + 1 or _REMARK.search(first) or (short and delimited)
         last = line
         if (alone and apart and not is_numeral(first)) or _TOTAL.fullmatch(first):
             held.append((line, cells, short and delimited))

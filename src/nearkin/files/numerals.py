@@ -56,7 +56,7 @@ class Survey(NamedTuple):
 
 
 def matches(texts: pd.Series, pattern: str) -> Any:
-    return texts.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
+    return texts.str.fullmatch(f"(?:{pattern})").to_numpy(bool, na_value=False)
 
 
 def survey(texts: pd.Series) -> Survey:

@@ -73,7 +73,7 @@ def staircase(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     across = plane.names[0] if plane.named else getattr(X, "name", None) or "column 0"
     up = getattr(y, "name", None) or "target"
     ax.set(xlabel=style.literal(across), ylabel=style.literal(up), xlim=line[[0, -1]])
-    style.legend(ax)
+    style.legend(ax, loc="upper left" if predicted[0] < predicted[-1] else "upper right")
     return ax
 
 

@@ -67,7 +67,7 @@ class Plane(NamedTuple):
 
     def scatter(self, ax: Axes, y: Any, notes: Any = None) -> None:
         """Draw each class, with any note on it in the legend."""
-        size = float(np.clip(3000 / len(self.points), 4, 34))
+        size = float(np.clip(5000 / len(self.points), 5, 40))
         for number, name in enumerate(np.unique(y)):
             ax.scatter(
                 *self.points[np.asarray(y) == name].T,

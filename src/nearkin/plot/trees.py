@@ -38,8 +38,15 @@ def tree(
         Patch(label=f"visited: {len(opened)}", **looks[True]),
         Patch(label=f"skipped: {len(leaves) - len(opened)}", **looks[False]),
     ]
-    style.legend(ax, handles=[*keys, ax.collections[-1]], loc="upper left")
+    style.legend(
+        ax,
+        handles=[*keys, ax.collections[-1]],
+        loc="upper center",
+        bbox_to_anchor=(0.5, -0.14),
+        ncols=3,
+    )
     plane.label(ax, plane.limits(query))
     looked = sum(len(leaf.rows) for leaf in opened)
-    ax.set_title(f"{algorithm.replace('_', ' ')}: looked at {looked:,} of {len(index):,} rows")
+    name = "kd-tree" if algorithm == "kd_tree" else "ball tree"
+    ax.set_title(f"{name}: looked at {looked:,} of {len(index):,} rows")
     return ax

@@ -80,9 +80,9 @@ function resize() {
 function chooseK() {
   const chosen = settings();
   const show = data.classes ? percent : formatted;
-  const score = `${data.classes ? "accuracy" : "error (RMSE)"}: ${curve.length ? show(curve[chosen.k - 1]) : "none"}`;
+  const score = `${data.classes ? "accuracy" : "RMSE"}: ${curve.length ? show(curve[chosen.k - 1]) : "none"}`;
   byId("k-shown").value = chosen.k;
-  byId("curve-title").textContent = `Leave-one-out ${score}${view.rows.length > CURVE_ROWS ? ", on a sample" : ""}`;
+  byId("curve-title").textContent = `Leave-one-out ${score}${view.rows.length > CURVE_ROWS ? " (sample)" : ""}`;
   drawCurve(byId("curve"), curve, chosen.k, show);
   const next = document.createElement("canvas");
   const cells = view.rows.length > 2000 ? 120 : 220;

@@ -32,7 +32,7 @@ def column_importances(training: Training, space: Space, rule: Rule) -> Floats:
         space,
         own=[table[:, :0] for table in space.own],
         mismatches=0 * space.mismatches,
-        shared=space.guide[:, None],
+        shared=space.guide[:, None] / guide.std(),
         metric="manhattan",
     )
     return (1 - explained) * shares + explained * _shares(alone, values)
