@@ -16,6 +16,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
+from nearkin import cli
 
 RELEASED = Path(__file__).parent / "version-1"
 PENGUINS = pd.read_csv(Path(__file__).parents[2] / "examples/penguins.csv")
@@ -58,6 +59,12 @@ def test_version_1_indexes_still_open():
         [0],
         [0],
     ]
+
+
+def test_a_version_1_file_from_the_command_line_still_reads_new_rows(tmp_path, capsys):
+    (tmp_path / "new.csv").write_text("size;note\n2,125 kg;a\n")
+    assert cli.run(["predict", str(RELEASED / "command.nearkin"), str(tmp_path / "new.csv")]) == 0
+    assert capsys.readouterr().out.splitlines()[1].startswith('"2,125 kg",a,small,')
 
 
 def test_rows_come_back_as_they_were_given(tmp_path):

@@ -18,7 +18,7 @@ from nearkin.table.predictor import Predictor
 from nearkin.table.progress import Progress
 from nearkin.voting import Floats
 
-_KEPT_VALUES = 1 << 22  # with more, over all columns, each one's index is dropped after use
+_KEPT_VALUES = 1 << 21  # with more, over all columns, each one's index is dropped after use
 
 
 class _Stock(NamedTuple):
