@@ -78,6 +78,7 @@ def main() -> None:
         page = browser.new_page(viewport={"width": 1100, "height": 810})
         page.set_content(nearkin.explore.Explorer(penguins, "species").html)
         page.fill("#k", "15")
+        page.locator("#k").blur()
         page.wait_for_selector("#map[aria-busy=false]")
         page.screenshot(path=DOCS / "pictures/explorer.png")
 

@@ -126,6 +126,7 @@ def test_working_memory_does_not_grow_with_the_batch(rng, monkeypatch):
 
 
 EVERY_KERNEL = """
+    from inspecting import choice_of
     from nearkin.search.engines import screened, words
     words._X86 = {x86}
     X, Q = rng.normal(size=(20_000, 21)), np.r_[rng.normal(size=(8, 21)), [[1e9] * 21]]
