@@ -1,8 +1,6 @@
 """The `nearkin` command: parsing and printing only. Libraries load once a command runs."""
 
-import contextlib
 import gc
-import os
 import sys
 import warnings
 
@@ -46,11 +44,11 @@ for _command in (
 
 def main() -> None:
     """Run a command, and report bad input in a line instead of a traceback."""
-    gc.set_threshold(1_000_000)  # or it would sweep the libraries again and again as they load
+    # Importing the libraries, and tearing them down, is mostly the garbage collector's time.
+    gc.set_threshold(200_000)
     code = run(sys.argv[1:] or ["--help"])
-    with contextlib.suppress(OSError):  # a command that succeeds has flushed already
-        sys.stdout.flush()
-    os._exit(code)  # all is written, and taking the libraries down would add a tenth to the time
+    gc.freeze()
+    sys.exit(code)
 
 
 def run(words: list[str]) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin
+from sklearn.metrics import DistanceMetric
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
 from nearkin.neighbors.searches import Search, make_search
@@ -62,6 +63,9 @@ class Searching(MultiOutputMixin, BaseEstimator):
         Programs filter and match these messages, so they are worded as its own.
         """
         params = self.effective_metric_params_ if self.effective_metric_ == "minkowski" else {}
+        boxed = self.effective_metric_ in _KD_TREE_METRICS or isinstance(
+            self.metric, DistanceMetric
+        )
         if sparse_rows:
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
         elif (params.get("p") or 1) < 1:
@@ -69,9 +73,7 @@ class Searching(MultiOutputMixin, BaseEstimator):
                 f'algorithm="{self.algorithm}" does not support 0 < p < 1 for the Minkowski '
                 'metric. To resolve this problem either set p >= 1 or algorithm="brute".'
             )
-        elif self.algorithm == "kd_tree" and (
-            params.get("w") is not None or self.effective_metric_ not in _KD_TREE_METRICS
-        ):
+        elif self.algorithm == "kd_tree" and (params.get("w") is not None or not boxed):
             raise ValueError(
                 "algorithm='kd_tree' takes only Minkowski metrics without column weights. Use "
                 "algorithm='auto', which takes a kd-tree wherever that is fastest."
