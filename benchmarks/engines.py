@@ -74,7 +74,7 @@ def _defeat_the_screen() -> None:
     measuring.print_header("100,000 x 40, 2,000 queries", "brute", "direct scan", "ratio")
     for name, (rows, queries) in cases.items():
         index = Index(rows, algorithm="brute")
-        engine = index._state.segments[0].whole.engine
+        engine = index._holdings.segments[0].whole.engine
         direct = DirectScan(engine.stored, engine.metric, threads)
         ours, found = measuring.best_time(lambda: index.query(queries, 10))
         plain, same = measuring.best_time(

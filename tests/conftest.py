@@ -1,6 +1,12 @@
+import os
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+if not shutil.which("nvidia-smi"):  # without a card, GPU kernels run in Triton's interpreter
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile(
     "seeded",
@@ -15,3 +21,10 @@ settings.load_profile("seeded")
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    pytest.importorskip("torch")
+    pytest.importorskip("triton")
+    return "cuda"

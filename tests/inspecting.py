@@ -1,3 +1,3 @@
 def choice_of(index):
     """Return the engine, and what `auto` knows of it, for an index that has not grown."""
-    return index._state.segments[0].whole
+    return index._holdings.segments[0].whole

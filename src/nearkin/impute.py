@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearkin import voting
 from nearkin.parameters import COUNT, FUNCTION, check_parameters, one_of, store_parameters
+from nearkin.search.devices import require_cpu
 from nearkin.search.index import Index, Neighbors
 from nearkin.search.precomputed import Precomputed
 from nearkin.search.runtime.threads import spans
@@ -45,12 +46,16 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         Fill a column that was empty in `fit` with zeros, instead of dropping it.
     n_jobs : int, optional
         Threads to use. The default is every core that the process is allowed.
+    device : str, default "cpu"
+        "cuda" searches on a GPU, with the same answers.
 
     Examples
     --------
     >>> KNNImputer(n_neighbors=1).fit_transform([[1, 10], [2, np.nan], [9, 90]])[1]
     array([ 2., 10.])
     """
+
+    device: str = "cpu"
 
     def __init__(
         self,
@@ -63,6 +68,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         add_indicator: bool = False,
         keep_empty_features: bool = False,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 
@@ -75,10 +81,11 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         self._kept = self._present.any(axis=0) | self.keep_empty_features
         self._search: Index | Precomputed
         if callable(self.metric):
+            require_cpu(self.device, "A function as the metric")
             pairwise = partial(_by_function, self.metric, self._marker())
             self._search = Precomputed(self._donors, self.n_jobs, pairwise)
         else:
-            self._search = Index(self._donors, self.metric, n_jobs=self.n_jobs)
+            self._search = Index(self._donors, self.metric, n_jobs=self.n_jobs, device=self.device)
         self.indicator_ = None
         if self.add_indicator:
             indicator = MissingIndicator(missing_values=self._marker(), error_on_new=False)

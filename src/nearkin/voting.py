@@ -102,6 +102,14 @@ def _finite(ballots: Ballots, weights: Floats) -> Floats:
     return np.where(ballots.totals(infinite)[ballots.queries] > 0, infinite, weights)
 
 
+def check_all_voted(votes: Floats) -> None:
+    if not (voted := votes.any(axis=1)).all():
+        raise ValueError(
+            f"Every neighbour of row {voted.argmin()} of X has a weight of zero, so it has no "
+            "vote. Use weights that stay above zero."
+        )
+
+
 def tally(ballots: Ballots, labels: NDArray[Any], classes: int) -> Floats:
     """Return the weight that each query gives each class."""
     cells = ballots.queries * classes + labels[ballots.rows]

@@ -7,10 +7,14 @@ from nearkin.search.engines.scores import codings_for
 from nearkin.search.engines.screened import ScreenedScan
 from nearkin.search.stored import scattered
 
+ENGINES = ["kd_tree", "ball_tree", "direct", "coarsest screen", "finest screen"]
 
-@pytest.fixture(params=["kd_tree", "ball_tree", "direct", "coarsest screen", "finest screen"])
+
+@pytest.fixture(params=[*ENGINES, "gpu"])
 def build(request, monkeypatch):
     """Make an `Index` on each engine in turn, even where `brute` would take another scan."""
+    if request.param == "gpu":
+        return request.getfixturevalue("build_on_gpu")
     if request.param.endswith("tree"):
         return lambda X, *args, **options: Index(X, *args, algorithm=request.param, **options)
 
@@ -25,3 +29,13 @@ def build(request, monkeypatch):
 
     monkeypatch.setattr(auto, "_build_scan", forced_scan)
     return lambda X, *args, **options: Index(X, *args, algorithm="brute", **options)
+
+
+@pytest.fixture
+def build_on_gpu(gpu):
+    def build(X, metric="euclidean", **options):
+        if callable(metric) or metric in ("minkowski", "mahalanobis", "haversine"):
+            pytest.skip("a GPU has no such metric")
+        return Index(X, metric, device=gpu, **options)
+
+    return build

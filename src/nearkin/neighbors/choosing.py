@@ -20,6 +20,7 @@ from nearkin.neighbors.polling import Count, PollsNearest
 from nearkin.neighbors.regressors import KNeighborsRegressor
 from nearkin.parameters import COUNT, RULES, ParameterError, as_row_weights, store_parameters
 from nearkin.search.index import Neighbors
+from nearkin.search.tensors import on_host
 from nearkin.voting import Floats
 
 _MOST_BY_DEFAULT = 50
@@ -31,6 +32,7 @@ class _Choosing(BaseEstimator):
     n_neighbors: Any
     weights: Any
     cv: Any
+    device: str = "cpu"
     scoring: Any
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -39,6 +41,7 @@ class _Choosing(BaseEstimator):
         `sample_weight` weighs both votes and scores. `groups` goes to the splitter; with
         leave-one-out, each row's whole group is left out.
         """
+        X, y, sample_weight = map(on_host, (X, y, sample_weight))  # splitters and scorers need that
         model = self._new_model().fit(X, y, sample_weight)
         rows, targets = model._validated_pair(X, y)
         weights = as_row_weights(sample_weight, len(targets))
@@ -207,7 +210,7 @@ class KNeighborsClassifierCV(ClassifierMixin, _Choosing):
         By default leave-one-out, with all the predictions scored together.
     scoring : str or callable, optional
         Any scikit-learn scorer. By default the estimator's `score`, with any class weights.
-    algorithm, leaf_size, p, metric, metric_params, n_jobs, class_weight
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, class_weight, device
         As for `KNeighborsClassifier`.
 
     Attributes
@@ -236,6 +239,7 @@ class KNeighborsClassifierCV(ClassifierMixin, _Choosing):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         class_weight: Any = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 
@@ -267,6 +271,7 @@ class KNeighborsRegressorCV(RegressorMixin, _Choosing):
         metric: Any = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 

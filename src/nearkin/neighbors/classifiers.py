@@ -24,12 +24,12 @@ class _Classifier(ClassifierMixin, Polling):
         `X=None` predicts each training row from the others.
         """
         outputs = self._winners(self._poll(X))
-        return np.stack(outputs, axis=1) if self.outputs_2d_ else outputs[0]
+        return self._in_kind(X, np.stack(outputs, axis=1) if self.outputs_2d_ else outputs[0])
 
     def predict_proba(self, X: Any) -> Any:
         """Return each class's share of the vote; with several outputs, a list of such arrays."""
         outputs = [voting.shares(votes) for votes in self._poll(X)]
-        return outputs if self.outputs_2d_ else outputs[0]
+        return self._in_kind(X, outputs if self.outputs_2d_ else outputs[0])
 
     def _winners(self, count: Count) -> list[NDArray[Any]]:
         pairs = zip(self._classes, count, strict=True)
@@ -65,7 +65,7 @@ class KNeighborsClassifier(PollsNearest, _Classifier):
         fade towards the first row that does not vote; or a function of the array of distances.
     class_weight : dict, list of dicts or "balanced", optional
         Multiplies the votes of each class. "balanced" gives every class the same total.
-    algorithm, leaf_size, p, metric, metric_params, n_jobs
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, device
         As for `NearestNeighbors`.
 
     Attributes
@@ -91,6 +91,7 @@ class KNeighborsClassifier(PollsNearest, _Classifier):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         class_weight: Any = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 
@@ -104,7 +105,7 @@ class RadiusNeighborsClassifier(PollsWithin, _Classifier):
         Also the bandwidth of kernel weights.
     outlier_label : a label, one for each output, or "most_frequent", optional
         What to predict for a row with no neighbour. By default that is an error.
-    weights, algorithm, leaf_size, p, metric, metric_params, n_jobs, class_weight
+    weights, algorithm, leaf_size, p, metric, metric_params, n_jobs, class_weight, device
         As for `KNeighborsClassifier`.
     """
 
@@ -121,6 +122,7 @@ class RadiusNeighborsClassifier(PollsWithin, _Classifier):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         class_weight: Any = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from nearkin.neighbors.fitting import Searching
 from nearkin.search.index import Neighbors
+from nearkin.search.tensors import on_host
 from nearkin.voting import flatten
 
 
@@ -36,14 +37,14 @@ class FindsNearest(Searching):
         """
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         found = self._nearest(self._queries(X), k)
-        return tuple(found) if return_distance else found.indices
+        return self._in_kind(X, tuple(found) if return_distance else found.indices)
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
         """Return `kneighbors` as a CSR matrix, queries x training rows, of ones or distances."""
         _check_mode(mode)
-        distances, rows = self.kneighbors(X, n_neighbors)
+        distances, rows = map(on_host, self.kneighbors(X, n_neighbors))
         return _graph(distances, rows, np.full(len(rows), rows.shape[1]), self.n_samples_fit_, mode)
 
     def _available(self, own_row_left_out: bool) -> int:
@@ -104,16 +105,20 @@ class FindsWithin(Searching):
         distances, indices : object arrays of shape (queries,)
             Only the indices if `return_distance` is false.
         """
-        queries = self._queries(X)
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
+        found = self._within(X, radius, sort_results)
+        return self._in_kind(X, tuple(found) if return_distance else found.indices)
+
+    def _within(self, X: Any, radius: Any, sort_results: bool) -> Neighbors:
+        queries = self._queries(X)
         radius = self.radius if radius is None else radius
         found = self._search.query_radius(queries, radius, allowed=self._allowed)
         if not sort_results:
             for distances, rows in zip(*found, strict=True):
                 order = rows.argsort()
                 distances[:], rows[:] = distances[order], rows[order]
-        return tuple(found) if return_distance else found.indices
+        return found
 
     def radius_neighbors_graph(
         self,
@@ -124,7 +129,7 @@ class FindsWithin(Searching):
     ) -> Any:
         """Return `radius_neighbors` as a CSR matrix of ones or distances."""
         _check_mode(mode)
-        distances, rows = self.radius_neighbors(X, radius, sort_results=sort_results)
+        distances, rows = self._within(X, radius, sort_results)
         return _graph(distances, rows, list(map(len, rows)), self.n_samples_fit_, mode)
 
 

@@ -13,6 +13,7 @@ from nearkin.neighbors.searches import Search, make_search
 from nearkin.neighbors.trees import Tree
 from nearkin.parameters import check_parameters
 from nearkin.search.index import Index
+from nearkin.search.tensors import Home, library_of, on_host
 from nearkin.search.validation import check_nothing_lost, is_sparse
 
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
@@ -24,6 +25,7 @@ class Searching(MultiOutputMixin, BaseEstimator):
     """An estimator that holds a search over its training rows."""
 
     algorithm: str
+    device: str = "cpu"
     metric: Any
     metric_params: dict[str, Any] | None
     n_jobs: int | None
@@ -53,8 +55,8 @@ class Searching(MultiOutputMixin, BaseEstimator):
             self._check_tree(is_sparse(rows))
         metric, params = self.effective_metric_, self.effective_metric_params_
         if allowed is not None and metric in ("seuclidean", "mahalanobis"):
-            params = Index(rows[allowed], metric, metric_params=params).metric_params
-        self._search = make_search(rows, metric, params, self.algorithm, self.n_jobs)
+            params = Index(on_host(rows)[allowed], metric, metric_params=params).metric_params
+        self._search = make_search(rows, metric, params, self.algorithm, self.n_jobs, self.device)
         self._allowed, self.n_samples_fit_ = allowed, rows.shape[0]
 
     def _check_tree(self, sparse_rows: bool) -> None:
@@ -97,6 +99,8 @@ class Searching(MultiOutputMixin, BaseEstimator):
 
     def _validated(self, X: Any, y: Any = _NO_TARGET, **options: Any) -> Any:
         """Check shapes and names. The search checks the values, and can say which is at fault."""
+        if self.device != "cpu" and library_of(X) and X.ndim == 2:
+            return self._validated_on_gpu(X, y, **options)
         given = self.metric == "precomputed"
         if given and is_sparse(X) and X.format not in ("csr", "csc", "coo", "lil"):
             raise TypeError(
@@ -109,6 +113,20 @@ class Searching(MultiOutputMixin, BaseEstimator):
         if given:
             check_non_negative(rows, "precomputed distance matrix.")
         return checked
+
+    def _validated_on_gpu(self, X: Any, y: Any, **options: Any) -> Any:
+        """Leave the rows where they are: scikit-learn checks a stand-in of the same shape."""
+        stand_in = np.broadcast_to(np.float32(0), X.shape)
+        checked = self._validated(stand_in, on_host(y), **options)
+        return X if y is _NO_TARGET else (X, checked[1])
+
+    def _in_kind(self, X: Any, answer: Any) -> Any:
+        """Return an array, or a list or tuple of them, in the library of queries on a GPU."""
+        if self.device == "cpu":
+            return answer
+        receive = Home.of(X).receive
+        several = isinstance(answer, list | tuple)
+        return type(answer)(map(receive, answer)) if several else receive(answer)
 
     def _queries(self, X: Any) -> Any:
         """Check a table of queries. None stands for the training rows."""

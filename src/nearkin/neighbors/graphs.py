@@ -37,6 +37,8 @@ class NearestNeighbors(FindsNearest, FindsWithin, _Unsupervised):
     metric_params : dict, optional
     n_jobs : int, optional
         Threads to use. The default is every core that the process is allowed.
+    device : str, default "cpu"
+        "cuda" searches on a GPU, with the same answers.
 
     Attributes
     ----------
@@ -62,6 +64,7 @@ class NearestNeighbors(FindsNearest, FindsWithin, _Unsupervised):
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 
@@ -93,6 +96,7 @@ class KNeighborsTransformer(FindsNearest, _GraphTransformer):
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 
@@ -118,6 +122,7 @@ class RadiusNeighborsTransformer(FindsWithin, _GraphTransformer):
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 
@@ -136,13 +141,14 @@ def kneighbors_graph(
     metric_params: dict[str, Any] | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
+    device: str = "cpu",
 ) -> Any:
     """Return the sparse graph that joins each row of `X` to its nearest.
 
     `X` may be a fitted estimator. `include_self="auto"` counts a row as its own neighbour in a
     graph of connectivity, but not in one of distances.
     """
-    model = _fitted(X, n_jobs, metric=metric, p=p, metric_params=metric_params)
+    model = _fitted(X, n_jobs, device, metric=metric, p=p, metric_params=metric_params)
     return model.kneighbors_graph(_own_rows(model, include_self, mode), n_neighbors, mode)
 
 
@@ -156,17 +162,18 @@ def radius_neighbors_graph(
     metric_params: dict[str, Any] | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
+    device: str = "cpu",
 ) -> Any:
     """Return the sparse graph that joins rows within `radius`. See `kneighbors_graph`."""
-    model = _fitted(X, n_jobs, metric=metric, p=p, metric_params=metric_params)
+    model = _fitted(X, n_jobs, device, metric=metric, p=p, metric_params=metric_params)
     return model.radius_neighbors_graph(_own_rows(model, include_self, mode), radius, mode)
 
 
-def _fitted(X: Any, n_jobs: int | None, **metric: Any) -> NearestNeighbors:
+def _fitted(X: Any, n_jobs: int | None, device: str, **metric: Any) -> NearestNeighbors:
     for name, value in metric.items() if isinstance(X, Searching) else ():
         if value != getattr(X, name):
             raise ValueError(f"Got {value} for {name}, but the estimator has {getattr(X, name)}.")
-    model = NearestNeighbors(n_jobs=n_jobs, **metric).fit(X)
+    model = NearestNeighbors(n_jobs=n_jobs, device=device, **metric).fit(X)
     model.__dict__.pop("feature_names_in_", None)  # it is only asked about its own rows
     return model
 

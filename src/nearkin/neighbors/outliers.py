@@ -42,7 +42,7 @@ class LocalOutlierFactor(OutlierMixin, FindsNearest):
     novelty : bool, default False
         True offers `predict`, `decision_function` and `score_samples`, for new rows. False offers
         `fit_predict`, for the training rows.
-    algorithm, leaf_size, metric, p, metric_params, n_jobs
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, device
         As for `NearestNeighbors`.
 
     Attributes
@@ -68,6 +68,7 @@ class LocalOutlierFactor(OutlierMixin, FindsNearest):
         contamination: str | float = "auto",
         novelty: bool = False,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 
@@ -91,12 +92,12 @@ class LocalOutlierFactor(OutlierMixin, FindsNearest):
     @_needs_novelty(False)
     def fit_predict(self, X: Any, y: Any = None) -> NDArray[np.int64]:
         """Fit, and return -1 for each outlier among the rows of `X`, and 1 for the rest."""
-        return self.fit(X)._flags(self.negative_outlier_factor_)
+        return self._in_kind(X, self.fit(X)._flags(self.negative_outlier_factor_))
 
     @_needs_novelty(True)
     def predict(self, X: Any = None) -> NDArray[np.int64]:
         """Return -1 for each outlier, and 1 for the rest. `X=None` judges the training rows."""
-        return self._flags(self.score_samples(X))
+        return self._in_kind(X, self._flags(self._scores(X)))
 
     @_needs_novelty(True)
     def decision_function(self, X: Any) -> NDArray[Any]:
@@ -106,6 +107,9 @@ class LocalOutlierFactor(OutlierMixin, FindsNearest):
     @_needs_novelty(True)
     def score_samples(self, X: Any) -> NDArray[Any]:
         """Return minus the outlier factor of each row: lower is odder."""
+        return self._in_kind(X, self._scores(X))
+
+    def _scores(self, X: Any) -> NDArray[Any]:
         queries = self._queries(X)
         if queries is None:
             return self.negative_outlier_factor_.copy()

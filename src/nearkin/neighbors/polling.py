@@ -16,6 +16,7 @@ from nearkin.neighbors.fitting import Searching
 from nearkin.neighbors.searches import BLOCK_NEIGHBOURS, within_by_blocks
 from nearkin.parameters import as_row_weights
 from nearkin.search.runtime.threads import spans
+from nearkin.search.tensors import on_host
 from nearkin.voting import Ballots, Floats
 
 Count = list[Floats]
@@ -40,7 +41,7 @@ class Polling(Searching):
         rows, targets = self._validated_pair(X, y)
         if hasattr(targets, "toarray"):
             raise TypeError("y is sparse. Make it dense, with y.toarray().")
-        weights = self._learn(targets, as_row_weights(sample_weight, len(targets)))
+        weights = self._learn(targets, as_row_weights(on_host(sample_weight), len(targets)))
         self._index(rows, None if weights is None or weights.all() else weights > 0)
         self._row_weights = weights
         return self
@@ -78,11 +79,8 @@ class PollsNearest(FindsNearest, Polling):
 
     def _poll(self, X: Any) -> Count:
         count = super()._poll(X)
-        if self.weights != "uniform" and not (voted := count[0].any(axis=1)).all():
-            raise ValueError(
-                f"Every neighbour of row {voted.argmin()} of X has a weight of zero, so it has no "
-                "vote. Use weights that stay above zero."
-            )
+        if self.weights != "uniform":
+            voting.check_all_voted(count[0])
         return count
 
 

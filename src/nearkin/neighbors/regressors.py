@@ -27,7 +27,7 @@ class _Regressor(RegressorMixin, Polling):
                 stacklevel=2,
             )
         means = voting.mean(sums, totals).reshape(-1, *self._targets.shape[1:])
-        return means.astype(self._targets.dtype, copy=False)
+        return self._in_kind(X, means.astype(self._targets.dtype, copy=False))
 
     def _learn(self, targets: NDArray[Any], weights: Floats | None) -> Floats | None:
         self._targets = check_array(
@@ -63,6 +63,7 @@ class KNeighborsRegressor(PollsNearest, _Regressor):
         metric: Any = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 
@@ -84,5 +85,6 @@ class RadiusNeighborsRegressor(PollsWithin, _Regressor):
         metric: Any = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())

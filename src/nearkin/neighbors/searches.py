@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import DistanceMetric, pairwise_distances
 
+from nearkin.search.devices import require_cpu
 from nearkin.search.index import Index, Neighbors
 from nearkin.search.precomputed import Precomputed
+from nearkin.search.tensors import on_host
 from nearkin.search.validation import as_radii, as_rows, is_sparse
 
 Search = Index | Precomputed
@@ -19,9 +21,13 @@ BLOCK_NEIGHBOURS = 1 << 22  # neighbours held at once by a caller that only sums
 class _Index(Index):
     query_name = "X"
 
+    def _answer(self, found: tuple[Any, Any], Q: Any) -> Neighbors:
+        """Estimators count votes and build graphs with NumPy, wherever the queries are."""
+        return Neighbors(on_host(found[0]), on_host(found[1]))
+
 
 def make_search(
-    rows: Any, metric: Any, params: dict[str, Any], algorithm: str, n_jobs: int | None
+    rows: Any, metric: Any, params: dict[str, Any], algorithm: str, n_jobs: int | None, device: str
 ) -> Search:
     """Index the rows. Metrics that only scikit-learn can compute come a block at a time."""
     if metric == "pyfunc":
@@ -32,10 +38,12 @@ def make_search(
     elif callable(metric) and is_sparse(rows):
         pairwise = partial(pairwise_distances, metric=metric, **params)
     elif metric == "precomputed":
-        return Precomputed(rows, n_jobs)
+        pairwise = None
     else:
-        return _Index(rows, metric, algorithm, n_jobs, metric_params=params)
-    as_rows(rows, "X", 1)
+        return _Index(rows, metric, algorithm, n_jobs, device, metric_params=params)
+    require_cpu(device, f"The metric {metric!r}")
+    if pairwise is not None:
+        as_rows(rows, "X", 1)
     return Precomputed(rows, n_jobs, pairwise)
 
 

@@ -22,6 +22,8 @@ class Tree:
     metric : str, callable or DistanceMetric, default "minkowski"
     sample_weight : array-like, optional
         Has no effect on queries, as in scikit-learn.
+    device : str, default "cpu"
+        "cuda" searches on a GPU, with the same answers.
     **kwargs
         The metric's parameters, such as `p`.
     """
@@ -35,12 +37,13 @@ class Tree:
         leaf_size: int = 40,
         metric: Any = "minkowski",
         sample_weight: ArrayLike | None = None,
+        device: str = "cpu",
         **kwargs: Any,
     ) -> None:
         COUNT.check("leaf_size", leaf_size, type(self).__name__)
         trusted = self._obeys_triangles and (callable(metric) or metric == "pyfunc")
         algorithm = "ball_tree" if trusted else "auto"
-        self._search = make_search(as_rows(X, "X", 1), metric, kwargs, algorithm, None)
+        self._search = make_search(as_rows(X, "X", 1), metric, kwargs, algorithm, None, device)
         self.sample_weight = sample_weight
 
     @property

@@ -19,7 +19,7 @@ class Leaf(NamedTuple):
 
 def leaves_of(index: Index, query: Any, k: int) -> list[Leaf]:
     """Retrace the engine's walk for one Euclidean query, nearest child first."""
-    tree = index._state.segments[0].whole.engine
+    tree = getattr(index._holdings.segments[0].whole, "engine", None)
     if not isinstance(tree, Tree):
         raise ValueError("Only an index with algorithm='kd_tree' or 'ball_tree' has leaves.")
     (edges, children), bounds, table = tree.layout.nodes, tree.layout.bounds, tree.stored.table()

@@ -20,8 +20,9 @@ from nearkin.search.engines.screened import ScreenedScan
 from nearkin.search.engines.tree import BallTree, KdTree
 from nearkin.search.metrics.callables import CallableMetric
 from nearkin.search.metrics.metric import Metric
+from nearkin.search.radius import find_within
 from nearkin.search.request import Request
-from nearkin.search.running import make_queries
+from nearkin.search.running import find_nearest, make_queries
 from nearkin.search.stored import Source, SparseStored, as_csr, distinct_rows, scattered
 from nearkin.search.validation import is_sparse, storage_dtype
 
@@ -36,6 +37,8 @@ _LEAST_BUILD = 5e5  # nanoseconds
 
 
 class Choice(NamedTuple):
+    """The CPU's searcher."""
+
     engine: Engine
     open_rows: int
     reach: float | None = None  # as `Costs.tree` takes it, if the choice was left to us
@@ -46,6 +49,25 @@ class Choice(NamedTuple):
 
     def among(self, allowed: Any) -> "Choice":
         return Choice(self.engine.among(allowed), int(np.count_nonzero(allowed)), self.reach)
+
+    @property
+    def algorithm(self) -> str:
+        return self.engine.algorithm
+
+    def nearest(self, request: Request, k: int, threads: int) -> tuple[Any, Any]:
+        found = find_nearest(self.engine_for(request.size, k, threads), request, k, threads)
+        if len(found.counts):
+            found.pad()
+        return found[:2]
+
+    def within(self, request: Request, threads: int) -> tuple[Any, Any]:
+        def nearest(asked: Request, room: int) -> Found:
+            return find_nearest(self.engine, asked, room, threads)
+
+        return find_within(nearest, self.engine.stored.row_count, request)
+
+    def own_rows(self) -> Request:
+        return Request(self.engine.stored.table(), self.engine.stored.positions())
 
     def engine_for(self, queries: int, k: int, threads: int) -> Engine:
         """Return the engine, or another that this batch would repay building."""

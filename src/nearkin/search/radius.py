@@ -4,14 +4,14 @@ Each query gets room for some number of answers, guessed from a few pilot querie
 its room is asked again with more. So every engine serves both kinds of query with one kernel.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.engines.engine import Engine
+from nearkin.search.collecting.batch import Found
 from nearkin.search.request import Request
-from nearkin.search.running import find_nearest
 from nearkin.search.runtime.threads import spans
 from nearkin.search.stored import scattered
 
@@ -20,41 +20,42 @@ _LEAST_ROOM = 32
 _GROWTH = 8
 _PILOTS = 24
 
+Nearest = Callable[[Request, int], Found]
+
 
 class _Answers(NamedTuple):
     distances: NDArray[np.object_]
     rows: NDArray[np.object_]
 
 
-def find_within(engine: Engine, request: Request, threads: int) -> _Answers:
+def find_within(nearest: Nearest, stored: int, request: Request) -> _Answers:
     """Return the distances and rows within each query's radius, as arrays of arrays."""
     answers = _Answers(np.empty(request.size, object), np.empty(request.size, object))
     if request.size == 0:
         return answers
     pilots = scattered(request.size, _PILOTS)
-    _answer(engine, request, pilots, _ROOM // _PILOTS // _GROWTH, answers, threads)
+    _answer(nearest, stored, request, pilots, _ROOM // _PILOTS // _GROWTH, answers)
     if request.size > _PILOTS:
         usual = sorted(map(len, answers.rows[pilots]))[-3]
         for block in spans(request.size, _ROOM // _LEAST_ROOM):
             others = np.setdiff1d(np.arange(block.start, block.stop), pilots, assume_unique=True)
-            _answer(engine, request, others, _LEAST_ROOM + 2 * usual, answers, threads)
+            _answer(nearest, stored, request, others, _LEAST_ROOM + 2 * usual, answers)
     return answers
 
 
 def _answer(
-    engine: Engine,
+    nearest: Nearest,
+    stored: int,
     request: Request,
     asked: NDArray[Any],
     room: int,
     answers: _Answers,
-    threads: int,
 ) -> None:
-    stored = engine.stored.row_count
     while len(asked):
         room, overflowing = min(room, stored), []
-        for block in spans(len(asked), max(_ROOM // room, threads)):
+        for block in spans(len(asked), _ROOM // room):
             queries = asked[block]
-            found = find_nearest(engine, request.take(queries), room, threads)
+            found = nearest(request.take(queries), room)
             whole = (found.counts < room) | (room == stored)
             overflowing.append(queries[~whole])
             lines = np.flatnonzero(whole)

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from nearkin.search.collecting.batch import Floats, Longs
 from nearkin.search.engines.panels import PANEL, panel_at
 from nearkin.search.metrics.formulas import measure
+from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.compiling import kernel
 from nearkin.search.runtime.lanes import bits, first_bit
 from nearkin.search.runtime.memory import read, write
+from nearkin.search.validation import is_sparse
 
 
 class Recent(NamedTuple):
@@ -34,9 +36,16 @@ class Recent(NamedTuple):
     def table(self) -> Floats:
         return self.values[:, : self.size].T
 
+    def improve(self, found: tuple[Any, Any], table: Any, metric: Metric, next_id: int) -> None:
+        """Put any of these rows that are near enough into the answers for a table of queries."""
+        queries = np.array(table.toarray() if is_sparse(table) else table, float, order="C")
+        first, spill = next_id - self.size, np.empty(PANEL)
+        with metric.in_use() as gauge:
+            _insert_nearer(gauge.formula, *self, first, queries, *found, spill)
+
 
 @kernel
-def insert_nearer(
+def _insert_nearer(
     formula: Any,
     values: Floats,
     count: int,

@@ -80,7 +80,7 @@ def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> 
 def _merge(parts: list[Found], found: Found) -> None:
     k = found.rows.shape[1]
     for part in parts:
-        part.pad(np.iinfo(np.int64).max)
+        part.pad()
     distances, rows, counts = zip(*parts, strict=True)
     found.distances[:], found.rows[:] = merge_parts(np.hstack(distances), np.hstack(rows), k)
     found.counts[:] = np.minimum(sum(counts), k)[: len(found.counts)]

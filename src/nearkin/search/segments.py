@@ -1,4 +1,4 @@
-"""An index that grows and shrinks: a few engines, each over a run of ids.
+"""An index that grows and shrinks: a few searchers, each over a run of ids.
 
 Each segment is more than twice the size of the next, so a row is rebuilt only a logarithmic
 number of times. A removed row is hidden until half of its segment has gone.
@@ -9,28 +9,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.search.auto import Choice
 from nearkin.search.collecting.batch import Found, Longs
-from nearkin.search.collecting.ordering import merge_parts
-from nearkin.search.radius import find_within
+from nearkin.search.collecting.ordering import merge_lines, merge_parts
 from nearkin.search.request import Request
-from nearkin.search.running import find_nearest
+from nearkin.search.searcher import Searcher
+from nearkin.search.tensors import on_host
 from nearkin.search.validation import is_sparse
 
-Builder = Callable[[Any], Choice]
-_NO_ID = np.iinfo(np.int64).max
+Builder = Callable[[Any], Searcher]
 
 
 class Segment(NamedTuple):
-    whole: Choice
+    whole: Searcher
     ids: Longs | None  # by row number, rising; None if they are the row numbers
     alive: Any  # a mask by row number, or None for all
-    living: Choice  # the same engine, hiding the rest
+    living: Searcher  # the same rows, hiding the rest
 
     @classmethod
-    def of(cls, choice: Choice, ids: Longs | None) -> "Segment":
+    def of(cls, searcher: Searcher, ids: Longs | None) -> "Segment":
         counting = ids is None or ids[-1] == len(ids) - 1
-        return cls(choice, None if counting else ids, None, choice)
+        return cls(searcher, None if counting else ids, None, searcher)
 
     @property
     def size(self) -> int:
@@ -43,29 +41,25 @@ class Segment(NamedTuple):
         return self.all_ids() if self.alive is None else self.all_ids()[self.alive]
 
     def rows(self) -> Any:
-        stored = self.whole.engine.stored
-        positions = stored.positions()
-        return stored.table()[positions if self.alive is None else positions[self.alive]]
+        own = self.whole.own_rows()
+        return (own if self.alive is None else own.take(self.alive)).values()
 
-    def among(self, allowed: Any) -> Choice:
+    def among(self, allowed: Any) -> Searcher:
         if allowed is None:
             return self.living
         own = allowed[self.all_ids()]
         return self.whole.among(own if self.alive is None else own & self.alive)
 
-    def nearest(self, request: Request, k: int, allowed: Any, threads: int) -> Found:
+    def nearest(self, request: Request, k: int, allowed: Any, threads: int) -> tuple[Any, Any]:
         """Return up to `k` ids for each query, padded with -1."""
-        k = min(k, self.size)
-        engine = self.among(allowed).engine_for(request.size, k, threads)
-        found = find_nearest(engine, request, k, threads)
-        if len(found.counts):
-            found.pad(-1)
+        distances, rows = self.among(allowed).nearest(request, min(k, self.size), threads)
         if self.ids is not None:
-            found.rows[:] = np.where(found.rows < 0, -1, self.ids[found.rows])
-        return found
+            rows = on_host(rows)
+            rows[:] = np.where(rows < 0, -1, self.ids[rows])
+        return distances, rows
 
     def within(self, request: Request, allowed: Any, threads: int) -> tuple[Any, Any]:
-        distances, rows = find_within(self.among(allowed).engine, request, threads)
+        distances, rows = self.among(allowed).within(request, threads)
         for line in rows if self.ids is not None else ():
             line[:] = self.all_ids()[line]
         return distances, rows
@@ -76,7 +70,7 @@ Segments = tuple[Segment, ...]
 
 def stack(tables: list[Any]) -> Any:
     if len(tables) == 1 or not is_sparse(tables[0]):
-        return tables[0] if len(tables) == 1 else np.concatenate(tables)
+        return tables[0] if len(tables) == 1 else np.concatenate(list(map(on_host, tables)))
     from scipy import sparse
 
     return sparse.vstack(tables, "csr")
@@ -125,15 +119,13 @@ def nearest_of_all(
     segments: Segments, request: Request, k: int, allowed: Any, threads: int
 ) -> tuple[Any, Any]:
     if len(segments) == 1:
-        return segments[0].nearest(request, k, allowed, threads)[:2]
+        return segments[0].nearest(request, k, allowed, threads)
     distances, ids, size = *Found.empty(request.size, k)[:2], max((1 << 20) // k, 1)
     for start in range(0, request.size, size):
         block = slice(start, start + size)
         parts = [each.nearest(request.take(block), k, allowed, threads) for each in segments]
-        joined = np.hstack([part.rows for part in parts])
-        joined[joined < 0] = _NO_ID
-        distances[block], joined = merge_parts(np.hstack([p.distances for p in parts]), joined, k)
-        ids[block] = np.where(joined == _NO_ID, -1, joined)
+        near, own = (np.hstack(list(map(on_host, side))) for side in zip(*parts, strict=True))
+        distances[block], ids[block] = merge_parts(near, own, k)
     return distances, ids
 
 
@@ -141,11 +133,7 @@ def within_all(segments: Segments, request: Request, allowed: Any, threads: int)
     parts = [segment.within(request, allowed, threads) for segment in segments]
     if len(parts) == 1:
         return parts[0]
-    distances, ids = np.empty(request.size, object), np.empty(request.size, object)
-    for query in range(request.size):
-        line = np.concatenate([np.empty(0), *(part[0][query] for part in parts)])
-        own = np.concatenate([np.empty(0, np.int64), *(part[1][query] for part in parts)])
-        distances[query], ids[query] = (
-            each[0] for each in merge_parts(line[None], own[None], len(own))
-        )
-    return distances, ids
+    distances = [np.empty(0), *(line for part in parts for line in part[0])]
+    ids = [np.empty(0, np.int64), *(line for part in parts for line in part[1])]
+    lines = np.tile(np.arange(request.size), len(parts)).repeat(list(map(len, ids[1:])))
+    return merge_lines(lines, np.concatenate(distances), np.concatenate(ids), request.size)

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.runtime.threads import run_tasks, spans
+from nearkin.search.tensors import is_on_gpu, on_host
 
 Rows = NDArray[Any]
 
 LARGEST_VALUE = 1e100  # weighted squares of differences stay far inside float64
 MOST_ROWS = 2**31 - 2**10  # positions are 32-bit, with room for padding
-_EXACT_INTEGERS = 2**53
+EXACT_INTEGERS = 2**53
 _BLOCK_VALUES = 1 << 18  # fits in a core's cache, so that two passes cost one trip to memory
 
 
@@ -53,11 +54,11 @@ def _is_small_and_plain(given: Any) -> bool:
     )
 
 
-def _check_shape(array: Any, name: str) -> None:
+def check_shape(array: Any, name: str, *, limited: bool = True) -> None:
     if array.ndim != 2:
         hint = " For one row, pass [row]; for one column, reshape(-1, 1)." * (array.ndim == 1)
         raise ValueError(f"{name} must be 2-D, rows x columns, but has shape {array.shape}.{hint}")
-    if max(array.shape) > MOST_ROWS:
+    if limited and max(array.shape) > MOST_ROWS:
         raise ValueError(
             f"{name} has shape {array.shape}, but the limit is {MOST_ROWS:,} each way."
         )
@@ -68,7 +69,7 @@ def _check_shape(array: Any, name: str) -> None:
 def _as_sparse(given: Any, name: str) -> Any:
     from scipy import sparse
 
-    _check_shape(given, name)
+    check_shape(given, name)
     rows = sparse.csr_array(given, copy=True)
     rows.sum_duplicates()
     rows.eliminate_zeros()
@@ -81,11 +82,14 @@ def storage_dtype(rows: Rows) -> np.dtype[Any]:
 
 
 def _as_numbers(given: Any, name: str) -> Rows:
+    if is_on_gpu(given):
+        raise ValueError(f"{name} is on a GPU. Search it there, with device='cuda', or move it.")
+    given = on_host(given)
     try:
         array = np.asarray(given)
     except ValueError as error:
         raise ValueError(f"{name} must have the same number of values in every row.") from error
-    _check_shape(array, name)
+    check_shape(array, name)
     check_nothing_lost(given, array, name)
     return _from_objects(array, name) if array.dtype.kind == "O" else array
 
@@ -102,7 +106,7 @@ def check_nothing_lost(given: Any, array: Rows, name: str) -> None:
     ):  # integers were mixed with floats, in a list or a frame
         cells = given.rows() if hasattr(given, "rows") else given
         cells = np.asarray(cells.astype(object) if hasattr(cells, "astype") else cells, object)
-        for row, column in np.argwhere(np.abs(array) >= _EXACT_INTEGERS):
+        for row, column in np.argwhere(np.abs(array) >= EXACT_INTEGERS):
             value = cells[row, column]
             if isinstance(value, Integral) and int(value) != int(array[row, column]):
                 raise ValueError(_describe(value, (row, column), name))
@@ -159,11 +163,11 @@ def _too_large(block: Rows) -> Rows:
 
 
 def _beyond_exact(block: Rows) -> Rows | None:
-    return None if _within(block, _EXACT_INTEGERS) else np.abs(block) >= _EXACT_INTEGERS
+    return None if _within(block, EXACT_INTEGERS) else np.abs(block) >= EXACT_INTEGERS
 
 
 def _inexact_integers(block: Rows) -> Rows | None:
-    if _within(block, _EXACT_INTEGERS):
+    if _within(block, EXACT_INTEGERS):
         return None
     rounded = block.astype(np.float64)
     overflows = rounded >= float(np.iinfo(block.dtype).max)
@@ -245,7 +249,7 @@ def as_mask(allowed: Any, rows: int) -> NDArray[np.bool_] | None:
     """Check a mask of the rows that may be found."""
     if allowed is None:
         return None
-    mask = np.asarray(allowed)
+    mask = np.asarray(on_host(allowed))
     if mask.dtype != np.bool_ or mask.shape != (rows,):
         raise ValueError(
             f"allowed must be {rows} booleans, one for each id, but it has shape {mask.shape} "
@@ -256,7 +260,7 @@ def as_mask(allowed: Any, rows: int) -> NDArray[np.bool_] | None:
 
 def as_ids(given: Any) -> NDArray[np.int64]:
     """Check one id or several, and return the distinct ones."""
-    ids = np.ravel(list(given) if isinstance(given, set) else given)
+    ids = np.ravel(list(given) if isinstance(given, set) else on_host(given))
     if len(ids) and ids.dtype.kind not in "iu":
         raise ValueError(f"ids must be whole numbers, but their type is {ids.dtype}.")
     return np.unique(ids).astype(np.int64)
@@ -264,7 +268,7 @@ def as_ids(given: Any) -> NDArray[np.int64]:
 
 def as_radii(r: Any, queries: int, name: str = "r") -> NDArray[np.float64]:
     """Return a radius for each query, from one number or one per query."""
-    radii = np.asarray(r)
+    radii = np.asarray(on_host(r))
     if radii.dtype.kind not in "iuf" or radii.shape not in ((), (queries,)):
         raise ValueError(
             f"{name} must be a number, or one for each of the {queries} queries; got {r!r}."

@@ -41,7 +41,8 @@ def shapley_values(
     Targets are class numbers, or floats. Without a `test`, stored rows take turns, each left out.
     """
     points, targets = memory.space.embed(memory.values[order])[0], targets[order]
-    index, rows = Index(points, memory.space.metric, n_jobs=memory.index.n_jobs), len(order)
+    index = Index(points, memory.space.metric, "auto", memory.index.n_jobs, memory.index.device)
+    rows = len(order)
     turns = min(rows, max(_MOST_PAIRS // rows, 100))
     queries, truths = (points[:turns], targets) if test is None else test
     usual_gap = np.abs(targets - np.median(targets)).mean() or 1.0

@@ -34,6 +34,8 @@ class Classifier(ClassifierMixin, Predictor):
     class_weight : dict or "balanced", optional
     n_jobs : int, optional
         Threads to use. The default is every core that the process is allowed.
+    device : str, default "cpu"
+        "cuda" searches on a GPU, with the same answers.
 
     Attributes
     ----------
@@ -52,6 +54,7 @@ class Classifier(ClassifierMixin, Predictor):
         columns: Mapping[Any, Any] | None = None,
         class_weight: Any = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 

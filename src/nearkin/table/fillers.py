@@ -39,7 +39,7 @@ def holes_of(column: Column, cells: pd.Series, values: Floats) -> Any:
 
 def _model_for(column: Column, options: Any) -> Predictor:
     kind = Classifier if column.kind in ("category", "boolean") else Regressor
-    return kind(options.n_neighbors, n_jobs=options.n_jobs)
+    return kind(options.n_neighbors, n_jobs=options.n_jobs, device=options.device)
 
 
 def _donors(holes: Any, place: int) -> tuple[Any, Floats]:

@@ -46,7 +46,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableModel):
     Parameters
     ----------
     n_neighbors : int or "auto", default "auto"
-    columns, n_jobs
+    columns, n_jobs, device
         As for `Classifier`.
     """
 
@@ -56,6 +56,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableModel):
         *,
         columns: Mapping[Any, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 

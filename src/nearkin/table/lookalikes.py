@@ -24,7 +24,7 @@ class Lookalikes(Unlabelled):
     weights : dict, optional
         By column name: how much a difference counts. The default is 1, and 0 leaves it out.
     metric : {"euclidean", "manhattan", "cosine"}, default "euclidean"
-    columns, n_jobs
+    columns, n_jobs, device
         As for `Classifier`.
     """
 
@@ -37,6 +37,7 @@ class Lookalikes(Unlabelled):
         metric: str = "euclidean",
         columns: Mapping[Any, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 

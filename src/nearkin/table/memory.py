@@ -61,6 +61,7 @@ class Memory:
         values: Floats,
         labels: Longs | None,
         n_jobs: int | None,
+        device: str,
     ) -> None:
         """Index the rows' `values`. With `labels`, equal rows with one label are merged.
 
@@ -74,7 +75,7 @@ class Memory:
         self.counts, self.firsts = np.diff(self.starts), self.members[self.starts[:-1]]
         self.values = values
         points, self.guide = space.embed(values[self.firsts])
-        self.index = Index(points, space.metric, n_jobs=n_jobs)
+        self.index = Index(points, space.metric, n_jobs=n_jobs, device=device)
 
     def by_entry(self, amounts: Floats, combine: np.ufunc = np.add) -> Floats:
         """Combine one amount for each row into one for each entry."""

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, check_parameters, one_of
+from nearkin.search.devices import check_device
 from nearkin.search.runtime.threads import check_n_jobs
 from nearkin.table import growing
 from nearkin.table.columns import Column, read_columns
@@ -27,6 +28,7 @@ class TableModel(BaseEstimator):
 
     columns: Any
     n_jobs: int | None
+    device: str = "cpu"
     _state: Any  # a named tuple with `settings`, and a `memory` of rows, columns and values
 
     def remove(self, rows: Any) -> Self:
@@ -74,6 +76,7 @@ class TableModel(BaseEstimator):
         usual = {"columns": MAPPING | NONE, "metric": one_of(*METRICS), "n_neighbors": COUNT}
         check_parameters(self, **usual | rules)
         check_n_jobs(self.n_jobs)
+        check_device(self.device)
 
     def _first_rows(self, X: Any) -> Rows:
         frame, origin = as_frame(X)

@@ -46,7 +46,7 @@ class OutlierDetector(OutlierMixin, Unlabelled):
     contamination : "auto" or float, default "auto"
         The share of stored rows to flag. "auto" flags scores beyond Tukey's far fence.
     metric : {"euclidean", "manhattan", "cosine"}, default "euclidean"
-    columns, n_jobs
+    columns, n_jobs, device
         As for `Classifier`.
     """
 
@@ -63,6 +63,7 @@ class OutlierDetector(OutlierMixin, Unlabelled):
         metric: str = "euclidean",
         columns: Mapping[Any, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 

@@ -257,7 +257,7 @@ class Predictor(TableModel):
             np.zeros(len(values), int) if classes is None else _class_numbers(classes, rows.targets)
         )
         memory, masses = (
-            Memory(rows, columns, space, values, labels, self.n_jobs),
+            Memory(rows, columns, space, values, labels, self.n_jobs, self.device),
             self._masses(rows),
         )
         return State(

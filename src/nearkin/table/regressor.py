@@ -49,6 +49,7 @@ class Regressor(RegressorMixin, Predictor):
         learn: bool = True,
         columns: Mapping[Any, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         store_parameters(locals())
 

@@ -40,6 +40,7 @@ def save_model(model: Any, state: Any, path: str | os.PathLike[str]) -> None:
     parameters = {
         name: {"pairs": list(value.items())} if hasattr(value, "items") else value
         for name, value in model.get_params().items()
+        if name != "device"
     }
     contents = {
         "kind": kind,
@@ -58,14 +59,15 @@ def save_model(model: Any, state: Any, path: str | os.PathLike[str]) -> None:
     write_archive(path, contents)
 
 
-def load_model(contents: Plain) -> Any:
+def load_model(contents: Plain, device: str) -> Any:
     parameters = {
         name: {as_tuples(key): each for key, each in value["pairs"]}
         if isinstance(value, dict)
         else value
         for name, value in contents["parameters"].items()
     }
-    model, rows = _KINDS[contents["kind"]](**parameters), _unpack_rows(contents["rows"])
+    model = _KINDS[contents["kind"]](**parameters, device=device)
+    rows = _unpack_rows(contents["rows"])
     columns = [Column(**{k: as_tuples(v) for k, v in each.items()}) for each in contents["columns"]]
     used, space = in_use(columns), None
     settings: Any = _unpack_vote(contents["vote"]) if "vote" in contents else None

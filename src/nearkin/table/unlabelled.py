@@ -42,4 +42,4 @@ class Unlabelled(TableModel):
     def _stocked(
         self, rows: Rows, columns: list[Column], space: Space, values: Floats, settings: Any
     ) -> State:
-        return State(Memory(rows, columns, space, values, None, self.n_jobs))
+        return State(Memory(rows, columns, space, values, None, self.n_jobs, self.device))

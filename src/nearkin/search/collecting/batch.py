@@ -51,10 +51,10 @@ class Found(NamedTuple):
         counts = np.empty(lines * counted, np.int64)
         return cls(np.empty((lines, k)), np.empty((lines, k), np.int64), counts)
 
-    def pad(self, row: int) -> None:
-        """Fill the places after each line's count with infinity and `row`."""
+    def pad(self) -> None:
+        """Fill the places after each line's count with infinity and -1."""
         unused = np.arange(self.rows.shape[1]) >= self.counts[:, None]
-        self.distances[unused], self.rows[unused] = np.inf, row
+        self.distances[unused], self.rows[unused] = np.inf, -1
 
 
 class Shortlists(NamedTuple):

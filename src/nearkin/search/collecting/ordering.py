@@ -108,7 +108,23 @@ def replace_first(
     distances[parent], labels[parent] = distance, label
 
 
+def rank_parts(distances: Floats, rows: Labels, k: int) -> Labels:
+    """Return the places of the first `k` in each line of results. Padding, as row -1, is last."""
+    return np.lexsort((rows.view(np.uint64), distances))[:, :k]
+
+
 def merge_parts(distances: Floats, rows: Labels, k: int) -> tuple[Floats, Labels]:
     """Keep the first `k` of each line of results, where a line joins several sorted parts."""
-    order = np.lexsort((rows, distances))[:, :k]
+    order = rank_parts(distances, rows, k)
     return np.take_along_axis(distances, order, 1), np.take_along_axis(rows, order, 1)
+
+
+def merge_lines(lines: Labels, distances: Floats, rows: Labels, count: int) -> tuple[Any, Any]:
+    """Sort loose results into an array of distances, and one of rows, for each of `count` lines."""
+    order = np.lexsort((rows, distances, lines))
+    ends = np.cumsum(np.bincount(lines, minlength=count)).tolist()
+    pieces = list(map(slice, [0, *ends], ends))
+    return (
+        np.fromiter(map(distances[order].__getitem__, pieces), object, count),
+        np.fromiter(map(rows[order].__getitem__, pieces), object, count),
+    )

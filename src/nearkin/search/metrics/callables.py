@@ -141,6 +141,9 @@ class CallableMetric(Metric):
             self._distance(rows[0], rows[int(failure[0])])
             raise ValueError("The metric failed on a pair of rows, but not when called again.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return callable_metric, (self.function, self.params, self.columns)
+
     def _distance(self, query: Floats, row: Floats) -> float:
         distance = float(self.function(query, row, **self.params))
         if math.isnan(distance):

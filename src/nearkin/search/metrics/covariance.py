@@ -19,12 +19,25 @@ def estimate_spread(rows: NDArray[Any], *, full: bool) -> Floats:
 
     Measuring from the first row gives a constant column a variance of exactly zero.
     """
-    blocks = spans(len(rows), _BLOCK_VALUES // rows.shape[1])
+    blocks = [rows[block] for block in spans(len(rows), block_rows(rows.shape[1]))]
     first = rows[0].astype(np.float64)
-    mean = sum((rows[block] - first).sum(axis=0) for block in blocks) / len(rows)
-    centred = (rows[block] - first - mean for block in blocks)
-    total = sum(part.T @ part if full else (part * part).sum(axis=0) for part in centred)
+    mean = np.asarray(sum(offset_sum(block, first) for block in blocks)) / len(rows)
+    total = sum(product_sum(block, first, mean, full) for block in blocks)
     return np.asarray(total) / max(len(rows) - 1, 1)
+
+
+def block_rows(columns: int) -> int:
+    return max(_BLOCK_VALUES // columns, 1)
+
+
+def offset_sum(block: NDArray[Any], first: Floats) -> Floats:
+    """The order of NumPy's sums follows the layout, so that is fixed."""
+    return np.subtract(block, first, order="C").sum(axis=0)
+
+
+def product_sum(block: NDArray[Any], first: Floats, mean: Floats, full: bool) -> Floats:
+    centred = np.subtract(block, first, order="C") - mean
+    return centred.T @ centred if full else (centred * centred).sum(axis=0)
 
 
 def whitening(matrix: Floats, name: str, *, inverted: bool) -> Floats:

@@ -26,10 +26,11 @@ CPU_FEATURES = frozenset(name[1:] for name in _features.split(",") if name.start
 
 
 def _fingerprint() -> str:
-    """Hash every search source, since Numba only watches the file that a kernel is defined in."""
+    """Hash all that kernels call, since Numba only watches the file that one is defined in."""
     digest = hashlib.sha256(f"{numba.config.CPU_NAME} {_features}".encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
+    for pattern in "runtime/*.py", "stored.py", "metrics/*.py", "collecting/*.py", "engines/*.py":
+        for path in sorted(Path(__file__).parents[1].glob(pattern)):
+            digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
 
 
