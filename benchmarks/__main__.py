@@ -13,13 +13,16 @@ SUITES = (
     "fitting",
     "table_jobs",
     "commands",
+    "cluster",
 )
+ON_REQUEST = ("gpu",)  # it needs a card
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
-asked = parser.parse_args().suites
-if unknown := set(asked) - set(SUITES):
-    parser.error(f"no such suite: {', '.join(unknown)}")
-for suite in asked or SUITES:
-    print(f"\n## {suite}\n", flush=True)
-    importlib.import_module(f"benchmarks.{suite}").main()
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES + ON_REQUEST))
+    asked = parser.parse_args().suites
+    if unknown := set(asked) - set(SUITES + ON_REQUEST):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+    for suite in asked or SUITES:
+        print(f"\n## {suite}\n", flush=True)
+        importlib.import_module(f"benchmarks.{suite}").main()

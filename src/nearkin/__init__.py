@@ -31,7 +31,7 @@ _HOMES = {
     "read_table": "files.tables",
 }
 __all__ = list(_HOMES)
-_SUBPACKAGES = ("explore", "impute", "neighbors", "plot")
+_SUBPACKAGES = ("distributed", "explore", "impute", "neighbors", "plot")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,94 @@
+"""From whatever holds the rows to a Dask array of whole rows, in chunks of known length."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+
+from nearkin.distributed.tasks import Lazy, chunk_bytes
+from nearkin.search.validation import as_rows, check_shape, is_sparse
+
+
+def is_lazy(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike) or dask.is_dask_collection(given)
+
+
+def opened(given: Any) -> Any:
+    """Return a folder of Parquet files as a Dask frame, and anything else as it is."""
+    if not isinstance(given, str | os.PathLike):
+        return given
+    if "://" not in str(given) and "*" not in str(given) and not Path(given).exists():
+        raise FileNotFoundError(f"There is no folder or file {given}.")
+    frame = dd.read_parquet(given)
+    if len(frame.columns) == 0:
+        raise ValueError(f"{given} holds no Parquet files.")
+    return frame
+
+
+def selected(given: Any, names: list[Any] | None, name: str) -> Any:
+    """Take a frame's columns by name. Those of an array go by their order."""
+    if names is None or not hasattr(given, "columns"):
+        return given
+    if absent := [each for each in names if each not in list(given.columns)]:
+        raise ValueError(f"{name} has no column {absent[0]!r}.")
+    return given[names]
+
+
+def as_table(given: Any, name: str) -> da.Array:
+    """Check the shape and type. Values are checked by the task that reads them."""
+    if isinstance(given, dd.DataFrame):
+        given = _frame_as_array(given, name)
+    elif is_sparse(given) or is_sparse(getattr(given, "_meta", None)):
+        raise ValueError(f"{name} is sparse, but a cluster searches dense rows only.")
+    elif not isinstance(given, da.Array):
+        rows = as_rows(given, name, 1, allow_nan=True)
+        given = da.from_array(rows, (-1, -1) if rows.size == 0 else ("auto", -1), name=False)
+    table = with_lengths(given)
+    check_shape(table, name, limited=False)
+    table = table.rechunk({1: -1})
+    return cut(table, chunk_bytes() // max(table.shape[1] * table.dtype.itemsize, 1))
+
+
+def with_lengths(array: da.Array) -> da.Array:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def cut(table: da.Array, most_rows: int) -> da.Array:
+    """Cut chunks that are longer than `most_rows` into equal parts."""
+    lengths = []
+    for length in table.chunks[0]:
+        parts = max(-(-length // max(most_rows, 1)), 1)
+        lengths += [(length + part) // parts for part in range(parts)]
+    return table.rechunk({0: tuple(lengths)})
+
+
+def chunks_of(array: da.Array) -> list[tuple[Lazy, int]]:
+    """Return each chunk, and the number of its first row."""
+    firsts = np.cumsum([0, *array.chunks[0][:-1]]).tolist()
+    return list(zip(array.to_delayed().ravel(), firsts, strict=True))
+
+
+def _frame_as_array(frame: dd.DataFrame, name: str) -> da.Array:
+    for column, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf":
+            raise ValueError(
+                f"Column {column!r} of {name} holds {dtype}, not numbers. Name the columns to "
+                "search, with `columns`."
+            )
+    dtype = np.result_type(*(getattr(each, "numpy_dtype", each) for each in frame.dtypes), "f4")
+    lengths = frame.map_partitions(len).compute()
+    chunks = [
+        da.from_delayed(dask.delayed(_numbers)(part, name, dtype), (n, frame.shape[1]), dtype)
+        for part, n in zip(frame.to_delayed(), map(int, lengths), strict=True)
+    ]
+    return da.concatenate(chunks)
+
+
+def _numbers(frame: Any, name: str, dtype: np.dtype[Any]) -> Any:
+    for column in frame.select_dtypes("integer"):  # which floats might round
+        as_rows(frame[[column]].dropna().to_numpy(), f"Column {column!r} of {name}", 1)
+    return frame.to_numpy(dtype, na_value=np.nan)
