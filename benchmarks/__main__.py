@@ -5,6 +5,7 @@ import importlib
 
 SUITES = (
     "peers",
+    "sweep",
     "engines",
     "memory",
     "drop_ins",

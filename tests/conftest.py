@@ -18,6 +18,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def kernels_from_the_start(monkeypatch):
+    """Or a test's engine would depend on which tests ran before it."""
+    monkeypatch.setattr("nearkin.search.deferred.ALLOWANCE.left", 0)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

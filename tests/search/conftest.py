@@ -10,11 +10,14 @@ from nearkin.search.stored import scattered
 ENGINES = ["kd_tree", "ball_tree", "direct", "coarsest screen", "finest screen"]
 
 
-@pytest.fixture(params=[*ENGINES, "gpu"])
+@pytest.fixture(params=[*ENGINES, "numpy", "gpu"])
 def build(request, monkeypatch):
     """Make an `Index` on each engine in turn, even where `brute` would take another scan."""
     if request.param == "gpu":
         return request.getfixturevalue("build_on_gpu")
+    if request.param == "numpy":
+        monkeypatch.setattr("nearkin.search.deferred.ALLOWANCE.left", 1e30)
+        return Index
     if request.param.endswith("tree"):
         return lambda X, *args, **options: Index(X, *args, algorithm=request.param, **options)
 

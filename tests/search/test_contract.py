@@ -126,7 +126,8 @@ def test_masses_of_duplicates_are_stored_once_and_answered_by_row(build, rng):
     X = np.r_[rng.integers(0, 3, (9000, 2)), rng.normal(size=(300, 2))][rng.permutation(9300)]
     Q = np.r_[X[:5], [[0.5, 0.5], [1.5, 1]]]
     index, expected = build(X), ranked(X, Q)
-    assert index.device != "cpu" or len(choice_of(index).engine.stored.rows) == 309
+    if hasattr(choice_of(index), "engine"):
+        assert len(choice_of(index).engine.stored.rows) == 309
     for k in (3, 2500, len(X)):
         assert_nearest(index.query(Q, k), expected)
     assert_within(index.query_radius(Q, 1), expected, 1)
@@ -145,8 +146,8 @@ def test_a_few_queries_share_out_the_rows(build, rng, monkeypatch):
     X = rng.integers(0, 4, (9000, 8)) * 1.0
     Q = np.r_[X[:2] + 0.5, [[1e9] * 8]]
     index, expected = build(X, n_jobs=3), ranked(X, Q)
-    if index.device != "cpu":
-        pytest.skip("a GPU's work is not shared among threads")
+    if not hasattr(choice_of(index), "engine"):
+        pytest.skip("only the CPU's kernels share work among threads")
     shares, search = [], choice_of(index).engine.search
     monkeypatch.setattr(
         choice_of(index).engine, "search", lambda job: (shares.append(job.share), search(job))

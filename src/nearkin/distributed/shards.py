@@ -26,6 +26,7 @@ class Shard:
 
     def __init__(self, index: Index, ids: Longs, targets: Any, size: int) -> None:
         self.index, self.ids, self.targets, self.size = index, ids, targets, size
+        self.region = Region.around(index)
 
     def __sizeof__(self) -> int:
         """Dask reads this, and so brings queries to a shard, not the shard to them."""
@@ -75,7 +76,7 @@ def make_shards(
     settings = constant(options)
     held = keep([task(_build, pieces, settings) for pieces in groups])
     del groups
-    return Shards(held, fetch([task(_region, shard) for shard in held]))
+    return Shards(held, fetch([task(getattr, shard, "region") for shard in held]))
 
 
 def _regrouped(chunks: list[Any], count: int, regions: int) -> list[list[Lazy]]:
@@ -103,8 +104,11 @@ def _whole(rows: Any, first: int, targets: Any) -> list[Any]:
 
 
 def _divided(rows: Any, first: int, targets: Any, cuts: Cut | None) -> list[list[Any]]:
+    def taken(lines: Longs) -> Any:  # a frame's columns stay together, as trees also want them
+        return rows.T.take(lines, 1).T if rows.flags.f_contiguous else rows[lines]
+
     return [
-        [rows.take(lines, 0), lines + first, None if targets is None else targets[lines]]
+        [taken(lines), lines + first, None if targets is None else targets[lines]]
         for lines in divide(cuts, rows, first, np.arange(len(rows)))
     ]
 
@@ -115,7 +119,3 @@ def _build(pieces: list[Any], options: dict[str, Any]) -> Shard:
     targets = None if labels[0] is None else np.concatenate(labels)
     size = int(_INDEX_OVERHEAD * rows.nbytes) + ids.nbytes + getattr(targets, "nbytes", 0)
     return Shard(Index(rows, **options), ids, targets, size)
-
-
-def _region(shard: Shard) -> Region:
-    return Region.around(shard.index)

@@ -91,4 +91,5 @@ def _frame_as_array(frame: dd.DataFrame, name: str) -> da.Array:
 def _numbers(frame: Any, name: str, dtype: np.dtype[Any]) -> Any:
     for column in frame.select_dtypes("integer"):  # which floats might round
         as_rows(frame[[column]].dropna().to_numpy(), f"Column {column!r} of {name}", 1)
-    return frame.to_numpy(dtype, na_value=np.nan)
+    plain = all(isinstance(each, np.dtype) for each in frame.dtypes)  # these need no copy
+    return frame.to_numpy(dtype) if plain else frame.to_numpy(dtype, na_value=np.nan)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.search import auto
+from nearkin.search.deferred import ALLOWANCE, deferring
 from nearkin.search.devices import check_device
 from nearkin.search.engines.costs import Costs
 from nearkin.search.metrics.catalogue import make_metric, standard_name
@@ -75,7 +76,7 @@ class Builder:
 
     def recent_room(self) -> int:
         """Return how many added rows are better measured one by one than built on."""
-        if self.sparse or self.device != "cpu":
+        if self.sparse or self.device != "cpu" or ALLOWANCE.left > 0:
             return 0
         if "_room" not in vars(self):
             self._room = int(_RECENT_NANOSECONDS / Costs.of(self.metric, self.zeros(1)).measuring)
@@ -88,6 +89,11 @@ class Builder:
         return sparse.csr_array(shape) if self.sparse else np.zeros(shape)
 
     def _on_cpu(self, rows: Any, metric: Metric) -> Searcher:
+        if self.algorithm.endswith("tree"):
+            return self._engine(rows, metric)
+        return deferring(rows, metric, self._engine)
+
+    def _engine(self, rows: Any, metric: Metric) -> Searcher:
         threads = 1 if metric.holds_the_lock else thread_count(self.n_jobs)
         return auto.choose_engine(self.algorithm, rows, metric, threads)
 

@@ -119,9 +119,14 @@ def merge_parts(distances: Floats, rows: Labels, k: int) -> tuple[Floats, Labels
     return np.take_along_axis(distances, order, 1), np.take_along_axis(rows, order, 1)
 
 
+def rank_lines(lines: Labels, distances: Floats, rows: Labels) -> Labels:
+    """Return the order of loose results: line by line, and within each by the tie rule."""
+    return np.lexsort((rows, distances, lines))
+
+
 def merge_lines(lines: Labels, distances: Floats, rows: Labels, count: int) -> tuple[Any, Any]:
     """Sort loose results into an array of distances, and one of rows, for each of `count` lines."""
-    order = np.lexsort((rows, distances, lines))
+    order = rank_lines(lines, distances, rows)
     ends = np.cumsum(np.bincount(lines, minlength=count)).tolist()
     pieces = list(map(slice, [0, *ends], ends))
     return (

@@ -163,10 +163,9 @@ def _cosine(group: Group, query: Floats, offsets: Any, query_offsets: Any) -> La
         products += values * value
         squares += values * values
         query_length += value * value
-    lengths, query_length = square_root(squares), math.sqrt(query_length)
-    if query_length == 0.0:
-        return where(lengths == 0.0, 0.0, 1.0)
-    distances = where(lengths == 0.0, 1.0, 1.0 - products / (lengths * query_length))
+    lengths, query_length = square_root(squares), np.sqrt(query_length)
+    both = lengths * query_length
+    distances = where(both == 0.0, 1.0, 1.0 - products / both)
     close = distances < CANCELLING
     if bits(close):
         chords = group.zeros
@@ -176,7 +175,7 @@ def _cosine(group: Group, query: Floats, offsets: Any, query_offsets: Any) -> La
             gaps = values / lengths - value / query_length
             chords += gaps * gaps
         distances = where(close, chords * 0.5, distances)
-    return minimum(distances, 2.0)
+    return where(lengths + query_length == 0.0, 0.0, minimum(distances, 2.0))
 
 
 class Cosine(NamedTuple):

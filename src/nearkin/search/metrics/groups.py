@@ -51,7 +51,17 @@ class Panel(NamedTuple):
         return lane_numbers(np.int64, self.zeros) + self.start
 
 
-Group = Gathered | Panel
+class Columns(NamedTuple):
+    """All the rows, for running a formula in NumPy. Each query's value is then a column vector."""
+
+    values: NDArray[Any]  # columns x rows
+    zeros: Lanes = 0.0
+
+    def column_of(self, column: int) -> Lanes:
+        return self.values[column].astype(np.float64, copy=False)
+
+
+Group = Gathered | Panel | Columns
 
 
 @inline

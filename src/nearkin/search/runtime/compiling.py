@@ -6,15 +6,19 @@ side. In a search, the order of arithmetic is the one written.
 """
 
 import contextlib
+import functools
 import hashlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import overload, register_jitable
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, overload, register_jitable
 
 Compiled = Callable[..., Any]
 
@@ -49,6 +53,28 @@ class _CheckedCache(FunctionCache):
         return loaded if loaded is not None and loaded.signature.args == tuple(sig) else None
 
 
+class _Notice(event.Listener):
+    """Tell someone who is waiting at a terminal why, the first time in a process."""
+
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        dispatcher = started.data["dispatcher"]
+        if self.given or not dispatcher.py_func.__qualname__.endswith(_FINGERPRINT):
+            return
+        self.given = True
+        if sys.stderr is not None and sys.stderr.isatty():
+            kept = isinstance(dispatcher._cache, _CheckedCache)
+            advice = "This happens once." if kept else "Set NUMBA_CACHE_DIR to keep the result."
+            print(f"nearkin is compiling for this processor. {advice}", file=sys.stderr, flush=True)
+
+    def on_end(self, _ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
+
+
 def kernel(function: Compiled, **options: Any) -> Compiled:
     """Compile an entry point on first use, and keep it on disk if a folder is writable."""
     function.__qualname__ += f"_{_FINGERPRINT}"
@@ -73,15 +99,43 @@ def subroutine(function: Compiled) -> Compiled:
     return register_jitable(**_OPTIONS)(function)
 
 
-def _resolved(choose: Callable[..., Compiled | None]) -> Compiled:
-    """Return a function for kernels, whose body `choose` picks from the arguments' types.
+def in_both(plain: Compiled) -> Callable[[Compiled], Compiled]:
+    """Define an intrinsic, as `numba.extending.intrinsic` does, that is `plain` outside kernels."""
+
+    def define(definition: Compiled) -> Compiled:
+        @functools.wraps(definition)
+        def function(*arguments: Any) -> Any:
+            return plain(*arguments)
+
+        class _Typing(AbstractTemplate):
+            key = staticmethod(function)
+
+            def generic(self, kinds: Any, _keywords: Any) -> Any:
+                return definition(None, *kinds)[0]
+
+        infer_global(function, numba.types.Function(_Typing))
+
+        @lower_builtin(function, numba.types.VarArg(numba.types.Any))
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return definition(None, *signature.args)[1](context, builder, signature, values)
+
+        return function
+
+    return define
+
+
+def _resolved(place: int, body_for: Callable[[type], Any]) -> Compiled:
+    """Return a function whose body depends on the class of its argument number `place`.
 
     Unlike a function passed as an argument, it costs nothing at run time and works with the
     disk cache.
     """
 
-    def call(*_arguments: Any) -> Any:
-        raise TypeError("Only kernels can call this function.")
+    def call(*arguments: Any) -> Any:
+        return body_for(type(arguments[place]))(*arguments)
+
+    def choose(*kinds: Any) -> Any:
+        return body_for(kinds[place].instance_class)
 
     overload(call, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
     return call
@@ -89,9 +143,9 @@ def _resolved(choose: Callable[..., Compiled | None]) -> Compiled:
 
 def method(name: str, default: Compiled | None = None) -> Compiled:
     """Let kernels call a named tuple's method, or `default` if it has none, as `f(value, ...)`."""
-    return _resolved(lambda *kinds: getattr(kinds[0].instance_class, name, default))
+    return _resolved(0, lambda kind: getattr(kind, name, default))
 
 
 def by_class(place: int, bodies: dict[type, Compiled]) -> Compiled:
     """Let kernels call one of `bodies`, by the class of their argument number `place`."""
-    return _resolved(lambda *kinds: bodies[kinds[place].instance_class])
+    return _resolved(place, bodies.__getitem__)

@@ -8,17 +8,21 @@ plain SSE2. Operators work lane by lane, and a scalar operand stands for itself 
     near = bits(gaps * gaps <= cutoff)  # bit i is set where lane i passed
 
 Each float operation rounds once, as its scalar form does; a multiply and an add are never fused.
+The functions that formulas use also work on NumPy arrays, outside kernels.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from nearkin.search.runtime.compiling import in_both
 
 Lanes = Any  # how kernels annotate a value of LanesType
 
@@ -116,12 +120,12 @@ def _choice(symbol: str) -> Callable[..., Any]:
 
 def minimum(left: Lanes, right: Lanes) -> Lanes:
     """Return the smaller value in each lane, or `right` where either is NaN."""
-    raise TypeError("minimum is for kernels only")
+    return np.where(left < right, left, right)
 
 
 def maximum(left: Lanes, right: Lanes) -> Lanes:
     """Return the larger value in each lane, or `right` where either is NaN."""
-    raise TypeError("maximum is for kernels only")
+    return np.where(left > right, left, right)
 
 
 _define(minimum, _choice("<"))
@@ -167,7 +171,7 @@ def lane_numbers(_typing: Any, dtype: Any, count: Any) -> Any:
     )
 
 
-@intrinsic
+@in_both(np.where)
 def where(_typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
     """Return `chosen` in the lanes where `mask` holds, and `other` elsewhere."""
     lanes = _common(chosen, other) or LanesType(types.float64, mask.count)
@@ -182,9 +186,12 @@ def where(_typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
     return lanes(mask, chosen, other), emit
 
 
-@intrinsic
+@in_both(np.any)
 def bits(_typing: Any, mask: Any) -> Any:
-    """Pack a mask of up to 64 lanes into an integer, lane 0 in the lowest bit."""
+    """Pack a mask of up to 64 lanes into an integer, lane 0 in the lowest bit.
+
+    In NumPy, it only tells whether any is set.
+    """
 
     def emit(_context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(mask.count)), ir.IntType(64))
@@ -255,7 +262,7 @@ lane_sum = _reduction(_instruction("fadd", "add"))
 
 
 def _vector_function(name: str) -> Any:
-    @intrinsic
+    @in_both(getattr(np, name))
     def apply(_typing: Any, lanes: Any) -> Any:
         def emit(_context: Any, builder: Any, _: Any, values: Any) -> Any:
             vector = values[0].type

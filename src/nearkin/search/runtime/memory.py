@@ -5,6 +5,7 @@ negative offset does not wrap: the caller pads its arrays so that whole vectors 
 """
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
+from nearkin.search.runtime.compiling import in_both
 from nearkin.search.runtime.lanes import LanesType, call_external, lane_count, suffix
 
 _CACHE_LINE = 64
@@ -30,7 +32,7 @@ def _address(context: Any, builder: Any, array: Any, value: Any, offset: Any) ->
     return builder.gep(context.make_array(array)(context, builder, value).data, [offset])
 
 
-@intrinsic
+@in_both(operator.getitem)
 def read(_typing: Any, array: Any, offset: Any) -> Any:
     """Return the element at `offset`."""
     return array.dtype(array, types.int64), lambda context, builder, _, values: builder.load(
