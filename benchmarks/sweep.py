@@ -37,7 +37,9 @@ PANELS = [
         WIDTHS,
         lambda rows, columns: Cell(rows, columns, dtype="float64"),
     ),
-    Panel("k", ("k", (1, 10, 100, 1000)), SOME_WIDTHS, lambda k, columns: Cell(columns=columns, k=k)),
+    Panel(
+        "k", ("k", (1, 10, 100, 1000)), SOME_WIDTHS, lambda k, columns: Cell(columns=columns, k=k)
+    ),
     Panel("Batch, on a built index", ("queries", (1, 10, 100, 10**4, 10**6)), SHAPES, _shaped),
     Panel(
         "Kind of data",
@@ -49,7 +51,9 @@ PANELS = [
         "Kind of query, on 30,000 rows",
         ("", ("self", "radius, 10 within", "radius, 300 within")),
         SOME_WIDTHS,
-        lambda ask, columns: Cell(30_000, columns, 300 if "300" in ask else 10, ask=ask.partition(",")[0]),
+        lambda ask, columns: Cell(
+            30_000, columns, 300 if "300" in ask else 10, ask=ask.partition(",")[0]
+        ),
     ),
 ]
 

@@ -21,7 +21,8 @@ def build(request, monkeypatch):
     if request.param.endswith("tree"):
         return lambda X, *args, **options: Index(X, *args, algorithm=request.param, **options)
 
-    def forced_scan(source, metric, _queries, _k, threads):
+    def forced_scan(source, metric, work, _codings):
+        threads = work.threads
         stored = source.store(scattered(len(source.table)), threads)
         if request.param == "direct":
             return DirectScan(stored, metric, threads)

@@ -142,7 +142,7 @@ def test_threads_batches_and_query_order_change_nothing(build, rng):
 
 
 def test_a_few_queries_share_out_the_rows(build, rng, monkeypatch):
-    monkeypatch.setattr("nearkin.search.running._WORTH_A_THREAD", 1)
+    monkeypatch.setattr("nearkin.search.running.WORTH_A_THREAD", 1)
     X = rng.integers(0, 4, (9000, 8)) * 1.0
     Q = np.r_[X[:2] + 0.5, [[1e9] * 8]]
     index, expected = build(X, n_jobs=3), ranked(X, Q)

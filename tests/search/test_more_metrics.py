@@ -79,7 +79,7 @@ def test_a_users_metric_that_fails_is_reported(metric):
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "cosine"])
 def test_sparse_rows_give_the_dense_answer_to_the_bit(rng, metric, monkeypatch):
-    monkeypatch.setattr("nearkin.search.running._WORTH_A_THREAD", 1)
+    monkeypatch.setattr("nearkin.search.running.WORTH_A_THREAD", 1)
     present = rng.random((9000, 30)) < 0.06
     near = (rng.random(30) < 0.3) * (1e9 + rng.normal(size=present.shape))
     for X in (present * rng.normal(size=present.shape), present * np.float32(1), near):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nearkin.neighbors.fitting import Searching
+from nearkin.search.collecting.ordering import split_lines
 from nearkin.search.index import Neighbors
 from nearkin.search.tensors import on_host
 from nearkin.voting import flatten
@@ -114,11 +115,12 @@ class FindsWithin(Searching):
         queries = self._queries(X)
         radius = self.radius if radius is None else radius
         found = self._search.query_radius(queries, radius, allowed=self._allowed)
-        if not sort_results:
-            for distances, rows in zip(*found, strict=True):
-                order = rows.argsort()
-                distances[:], rows[:] = distances[order], rows[order]
-        return found
+        if sort_results:
+            return found
+        counts = np.fromiter(map(len, found.indices), np.int64)
+        distances, rows = map(flatten, found)
+        order = np.argsort((np.arange(len(counts)) << 32).repeat(counts) | rows)
+        return Neighbors(*split_lines(counts, distances[order], rows[order]))
 
     def radius_neighbors_graph(
         self,

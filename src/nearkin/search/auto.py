@@ -13,7 +13,7 @@ import numpy as np
 from nearkin.search.collecting.batch import Found
 from nearkin.search.engines.costs import USUAL_K, Costs
 from nearkin.search.engines.direct import DirectScan
-from nearkin.search.engines.engine import Engine, Job, Share
+from nearkin.search.engines.engine import Engine, Job
 from nearkin.search.engines.inverted import InvertedScan
 from nearkin.search.engines.scores import Coding, codings_for
 from nearkin.search.engines.screened import ScreenedScan
@@ -30,10 +30,20 @@ ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
 
 _FEW_ROWS = 512  # a direct scan of these is quick, and has the least to compile
 _FEW_AXES = 4  # a tree prunes these well whatever the data
-_TRIAL_QUERIES = 12
+_TRIAL_QUERIES, _MOST_TRIED_K = 12, 256
+_NO_TREE = np.inf  # as a reach
 _SAMPLE_SHARE, _SAMPLE_VALUES = 32, 1 << 22
 _WORTH_SWITCHING = 1.2
 _LEAST_BUILD = 5e5  # nanoseconds
+
+
+Codings = tuple[Coding | None, ...]  # coarsest first, down to None for the direct scan
+
+
+class Workload(NamedTuple):
+    queries: int
+    k: int
+    threads: int
 
 
 class Choice(NamedTuple):
@@ -81,11 +91,12 @@ class Choice(NamedTuple):
         if budget < _LEAST_BUILD:
             return engine
         costs = costs._replace(rows=min(self.open_rows, costs.rows))
-        scan_time = _best_scan(costs, metric, queries, k)[0]
-        tree_time = _tree_time(costs, self.reach, queries, k)
-        if not stored.masked:  # the kind already built is no gain, whatever its estimate says
-            is_tree = isinstance(engine, KdTree)
-            scan_time, tree_time = (scan_time, np.inf) if is_tree else (np.inf, tree_time)
+        is_tree, tree_time = isinstance(engine, KdTree), _tree_time(costs, self.reach, queries, k)
+        codings = _codings(metric, costs)
+        if not stored.masked:  # what is built is no gain, whatever its estimate says
+            tree_time = np.inf if is_tree else tree_time
+            codings = codings if is_tree else engine.untried
+        scan_time = min((_scan_time(costs, c, queries, k) for c in codings), default=np.inf)
         if min(scan_time, tree_time) >= budget:
             return engine
         kept = stored.rows >= 0 if stored.masked else slice(None)
@@ -93,7 +104,7 @@ class Choice(NamedTuple):
         if tree_time < scan_time:
             other: Engine = KdTree(source, metric, threads, self.reach)
         else:
-            other = _build_scan(source, metric, queries, k, threads)
+            other = _build_scan(source, metric, Workload(queries, k, threads), codings)
         other.stored = other.stored._replace(masked=stored.masked)
         return other
 
@@ -111,17 +122,23 @@ def choose_engine(algorithm: str, rows: Any, metric: Metric, threads: int) -> Ch
     source = distinct_rows(rows, dtype)
     costs = Costs.of(metric, source.table)
     queries = max(costs.rows // 8, 1000)
+    usual, codings = Workload(queries, USUAL_K, threads), _codings(metric, costs)
     if algorithm in metric.trees:
         return Choice.of((KdTree if algorithm == "kd_tree" else BallTree)(source, metric, threads))
     if algorithm != "auto" or "kd_tree" not in metric.trees:
-        return Choice.of(_build_scan(source, metric, queries, USUAL_K, threads))
+        return Choice.of(_build_scan(source, metric, usual, codings), _NO_TREE)
+    reach = costs.usual_reach()
     if costs.rows <= _FEW_ROWS:
-        return Choice.of(_build_scan(source, metric, 0, USUAL_K, threads), costs.usual_reach())
+        return Choice.of(_build_scan(source, metric, usual._replace(queries=0), codings), reach)
+    if costs.axes <= _FEW_AXES:
+        return Choice.of(KdTree(source, metric, threads, reach), reach)
 
-    reach = costs.usual_reach() if costs.axes <= _FEW_AXES else _try_tree(source, metric, threads)
+    scan_time = min(_scan_time(costs, coding, queries, USUAL_K) for coding in codings)
+    if costs.building_tree() < scan_time / 2:  # or no tree could gain much
+        reach = _try_tree(source, metric, threads)
     tree_time = _tree_time(costs, reach, queries, USUAL_K)
-    if costs.axes > _FEW_AXES and _best_scan(costs, metric, queries, USUAL_K)[0] < tree_time:
-        scan = _build_scan(source, metric, queries, USUAL_K, threads)
+    if scan_time < tree_time:
+        scan = _build_scan(source, metric, usual, codings)
         if queries * scan.cost(USUAL_K) < tree_time:  # its screen may have disappointed
             return Choice.of(scan, reach)
         del scan
@@ -129,7 +146,7 @@ def choose_engine(algorithm: str, rows: Any, metric: Metric, threads: int) -> Ch
 
 
 def _tree_time(costs: Costs, reach: float, queries: int, k: int) -> float:
-    return costs.building_tree() + queries * costs.tree(k, reach)
+    return np.inf if reach == _NO_TREE else costs.building_tree() + queries * costs.tree(k, reach)
 
 
 def _scan_time(costs: Costs, coding: Coding | None, queries: int, k: int) -> float:
@@ -137,27 +154,28 @@ def _scan_time(costs: Costs, coding: Coding | None, queries: int, k: int) -> flo
     return costs.building_scan(screened=coding is not None) + queries * each
 
 
-def _best_scan(costs: Costs, metric: Metric, queries: int, k: int) -> tuple[float, Coding | None]:
-    codings = [*codings_for(metric.gauge.estimator, costs.axes), None]
-    return min(((_scan_time(costs, c, queries, k), c) for c in codings), key=lambda pair: pair[0])
+def _codings(metric: Metric, costs: Costs) -> Codings:
+    return (*codings_for(metric.gauge.estimator, costs.axes), None)
 
 
-def _build_scan(source: Source, metric: Metric, queries: int, k: int, threads: int) -> Engine:
+def _build_scan(source: Source, metric: Metric, work: Workload, codings: Codings) -> Engine:
     """Take the fastest coding that this data does not defeat, or else scan directly."""
-    costs, stored = (
-        Costs.of(metric, source.table),
-        source.store(scattered(len(source.table)), threads),
-    )
-    codings = codings_for(metric.gauge.estimator, costs.axes)
-    for coding, finer in zip(codings, [*codings[1:], None], strict=False):
-        if _scan_time(costs, coding, queries, k) > _scan_time(costs, None, queries, k):
-            break
-        scan = ScreenedScan(stored, metric, coding, threads)
-        scan.allow_for(_trial(scan, Request(stored.table()[-_TRIAL_QUERIES:]), USUAL_K + 1))
-        if queries * scan.cost(k) < _scan_time(costs, finer, queries, k):
+    queries, k, threads = work
+    costs = Costs.of(metric, source.table)
+    stored = source.store(scattered(len(source.table)), threads)
+    times = [_scan_time(costs, coding, queries, k) for coding in codings]
+    while codings[0] is not None and times[0] < times[-1]:
+        scan = ScreenedScan(stored, metric, codings[0], threads)
+        codings, times = codings[1:], times[1:]
+        wanted = min(k + 1, _MOST_TRIED_K, costs.rows)
+        scan.allow_for(_trial(scan, Request(stored.table()[-_TRIAL_QUERIES:]), wanted))
+        if queries * scan.cost(k) < min(times):
+            scan.untried = codings
             return scan
         del scan
-    return DirectScan(stored, metric, threads)
+    direct = DirectScan(stored, metric, threads)
+    direct.untried = codings if len(codings) > 1 else ()
+    return direct
 
 
 def _try_tree(source: Source, metric: Metric, threads: int) -> float:
@@ -180,4 +198,4 @@ def _try_tree(source: Source, metric: Metric, threads: int) -> float:
 def _trial(engine: Engine, request: Request, k: int) -> Job:
     queries = make_queries(engine.metric, request, np.arange(request.size))
     found = Found.empty(request.size, k)
-    return Job(engine.metric.gauge, queries, found, Share(), np.zeros(1, np.uint8))
+    return Job(engine.metric.gauge, queries, found)

@@ -86,5 +86,7 @@ def deferring(rows: Any, metric: Metric, build: Callable[[Any, Metric], Searcher
     """Build now, or wait and see whether that is needed."""
     small = isinstance(metric.gauge.formula, _FORMULAS) and rows.size <= _MOST_VALUES
     if ALLOWANCE.spend(0 if small else np.inf):
-        return Deferred(np.array(rows, storage_dtype(rows), order="F"), metric, build, len(rows), [])
+        return Deferred(
+            np.array(rows, storage_dtype(rows), order="F"), metric, build, len(rows), []
+        )
     return build(rows, metric)

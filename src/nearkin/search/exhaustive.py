@@ -27,7 +27,7 @@ class Exhaustive(NamedTuple):
         def answer(block: slice) -> None:
             entries = self._candidates(request.take(block), k)
             order = rank_lines(entries[0], entries[2], entries[1])
-            queries, rows, distances = (field[order] for field in entries)
+            queries, rows, distances = entries[0][order], entries[1][order], entries[2][order]
             ranks = np.arange(len(queries)) - np.searchsorted(queries, queries)
             for results, values in zip(found, (distances, rows), strict=True):
                 results[block][queries[ranks < k], ranks[ranks < k]] = values[ranks < k]

@@ -7,6 +7,7 @@ import numpy as np
 from nearkin.search import segments
 from nearkin.search.building import Builder
 from nearkin.search.collecting.batch import Longs
+from nearkin.search.desks import Desks
 from nearkin.search.recent import Recent
 from nearkin.search.segments import Segment, Segments
 from nearkin.search.tensors import on_host
@@ -17,10 +18,12 @@ class Holdings(NamedTuple):
     recent: Recent | None
     size: int
     next_id: int
+    desks: Desks
 
     @classmethod
     def of(cls, rows: Any, build: Builder) -> "Holdings":
-        return cls((Segment.of(build.first(rows), None),), None, rows.shape[0], rows.shape[0])
+        count = rows.shape[0]
+        return cls((Segment.of(build.first(rows), None),), None, count, count, Desks())
 
     def with_rows(self, rows: Any, build: Builder) -> "Holdings":
         """Add rows, under the next ids."""
@@ -33,11 +36,11 @@ class Holdings(NamedTuple):
             parts = segments.extended(parts, rows, ids, build)
         elif count:
             recent = (recent or Recent.empty(build.columns, room)).appended(rows)
-        return Holdings(parts, recent, self.size + count, self.next_id + count)
+        return Holdings(parts, recent, self.size + count, self.next_id + count, Desks())
 
     def without(self, ids: Longs, build: Builder) -> "Holdings":
         parts = segments.reduced(self.sealed(build).segments, ids, build)
-        return Holdings(parts, None, self.size - len(ids), self.next_id)
+        return Holdings(parts, None, self.size - len(ids), self.next_id, Desks())
 
     def sealed(self, build: Builder) -> "Holdings":
         """Return the same rows, with none recent."""

@@ -13,6 +13,7 @@ from nearkin.files.archive import write_archive
 from nearkin.search import segments
 from nearkin.search.building import Builder
 from nearkin.search.contents import pack, unpack
+from nearkin.search.desks import Desks
 from nearkin.search.devices import DeviceError, check_device
 from nearkin.search.holdings import Holdings
 from nearkin.search.request import Request
@@ -108,6 +109,9 @@ class Index:
             Where `allowed` or `max_distance` leaves fewer than `k` rows, the last places hold
             infinity and -1.
         """
+        usual = type(Q) is np.ndarray and type(k) is int and allowed is max_distance is None
+        if usual and (at_once := self._holdings.desks.answer(Q, k, self.query_name)):
+            return tuple.__new__(Neighbors, at_once)
         threads = thread_count(self.n_jobs)
         held, request = self._request(Q, threads)
         k = as_count(k, held.size, own_row_left_out=Q is None)
@@ -124,6 +128,8 @@ class Index:
         found = segments.nearest_of_all(held.segments, request, k, mask, threads)
         if held.recent is not None:
             held.recent.improve(found, request.table, self._build.metric, held.next_id)
+        elif usual and len(held.segments) == 1:
+            held.desks.note(held.segments[0], Q, k)
         return self._answer(found, Q)
 
     def query_radius(
@@ -236,7 +242,7 @@ class Index:
         index = cls(rows, **contents["options"] | {"device": device})
         whole = index._holdings.segments[0].whole
         parts = (segments.Segment.of(whole, ids),) if len(ids) else ()
-        index._holdings = Holdings(parts, None, len(ids), next_id)
+        index._holdings = Holdings(parts, None, len(ids), next_id, Desks())
         return index
 
     def _contents(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Found
+from nearkin.search.collecting.ordering import split_lines
 from nearkin.search.request import Request
 from nearkin.search.runtime.threads import spans
 from nearkin.search.stored import scattered
@@ -58,9 +59,8 @@ def _answer(
             found = nearest(request.take(queries), room)
             whole = (found.counts < room) | (room == stored)
             overflowing.append(queries[~whole])
-            lines = np.flatnonzero(whole)
-            kept = list(zip(lines.tolist(), found.counts[lines].tolist(), strict=True))
-            for results, padded in zip(answers, (found.distances, found.rows), strict=True):
-                copies = (padded[line, :count].copy() for line, count in kept)
-                results[queries[lines]] = np.fromiter(copies, object, len(kept))
+            counts = np.where(whole, found.counts, 0)
+            kept = np.arange(room) < counts[:, None]
+            lines = split_lines(counts, found.distances[kept], found.rows[kept])
+            answers.distances[queries], answers.rows[queries] = lines
         asked, room = np.concatenate(overflowing), room * _GROWTH

@@ -11,11 +11,10 @@ from nearkin.search.runtime.threads import run_tasks, spans
 
 _ROUND_VALUES = 1 << 21  # queries are fetched and put in order this many values at a time
 _ROUND_QUERIES = 1 << 19
-_WORTH_A_THREAD = 60e3  # nanoseconds; waking one costs about half of this
-_BRIEF = 2e8  # a job that cannot take longer may hold up Ctrl-C
+WORTH_A_THREAD = 60e3  # nanoseconds; waking one costs about half of this
 _QUERIES_PER_THREAD = 6  # with fewer, threads share out the rows instead
 _LEAST_SHARE = 1024
-_FIRST_LINE, _WHOLE, _NEVER_STOPPED = np.zeros(1, np.int64), Share(), np.zeros(1, np.uint8)
+_FIRST_LINE = np.zeros(1, np.int64)
 
 
 def find_nearest(engine: Engine, request: Request, k: int, threads: int) -> Found:
@@ -24,10 +23,10 @@ def find_nearest(engine: Engine, request: Request, k: int, threads: int) -> Foun
     A radius or a mask may leave fewer, so `counts` is returned then, and is otherwise empty.
     """
     found = Found.empty(request.size, k, counted=len(request.radii) > 0 or engine.stored.masked)
-    if request.size == 1 and engine.known_cost(k) < _WORTH_A_THREAD and _is_brief(engine, 1):
+    if request.size == 1 and engine.known_cost(k) < WORTH_A_THREAD and engine.is_brief(1):
         with engine.metric.in_use() as gauge:  # with nothing to share out or put in order
             queries = make_queries(engine.metric, request, _FIRST_LINE)
-            engine.search(Job(gauge, queries, found, _WHOLE, _NEVER_STOPPED))
+            engine.search(Job(gauge, queries, found))
         return found
     size = min(_ROUND_QUERIES, max(_ROUND_VALUES // engine.stored.columns, 1024 * threads))
     for lines in spans(request.size, size):
@@ -42,18 +41,14 @@ def make_queries(metric: Metric, request: Request, lines: Longs) -> Queries:
     return Queries(*metric.prepare(request.values()), radii, own_rows, lines)
 
 
-def _is_brief(engine: Engine, queries: int) -> bool:
-    return queries * engine.costs.worst() < _BRIEF
-
-
 def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> None:
     count, k, rows = request.size, found.rows.shape[1], len(engine.stored.rows)
     cost = engine.known_cost(k)
-    useful = 1 if engine.metric.holds_the_lock else int(count * cost / _WORTH_A_THREAD)
+    useful = 1 if engine.metric.holds_the_lock else int(count * cost / WORTH_A_THREAD)
     threads = max(1, min(threads, useful))
     stop = np.zeros(1, np.uint8)
     parts = 1
-    if count < _QUERIES_PER_THREAD * threads and cost > _WORTH_A_THREAD / 4:
+    if count < _QUERIES_PER_THREAD * threads and cost > WORTH_A_THREAD / 4:
         parts = max(1, min(threads, rows // max(_LEAST_SHARE, 16 * k)))
     order = engine.order(request, threads)
     # Equal jobs, a whole number to each thread.
@@ -72,7 +67,7 @@ def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> 
             engine.search(Job(gauge, queries, answers[part], Share(part, parts), stop))
 
     tasks = [(block, part) for block in spans(count, -(-count // jobs)) for part in range(parts)]
-    run_tasks(search, tasks, threads, None if _is_brief(engine, count) else stop)
+    run_tasks(search, tasks, threads, stop, brief=engine.is_brief(count))
     if parts > 1:
         _merge(answers, found)
 

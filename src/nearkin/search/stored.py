@@ -15,7 +15,7 @@ Integers = NDArray[np.int32]
 
 NO_TWINS = np.empty(0, np.int32)
 BLOCK_VALUES = 1 << 17  # rows are converted in blocks that stay in a core's cache
-_SAMPLING = 64
+_SAMPLING = 61  # prime, so that it seldom falls in step with a pattern in the rows
 _MASS = 4  # this many equal rows in the sample stand for hundreds in all
 
 
@@ -144,8 +144,11 @@ def distinct_rows(table: Rows, dtype: np.dtype[Any]) -> Source:
     """
     if len(table) < _SAMPLING * _MASS:
         return Source(table, dtype)
-    sample = np.nan_to_num(table[scattered(len(table), len(table) // _SAMPLING)])
-    prints = np.sort(np.einsum("ij,j->i", sample, np.sqrt(np.arange(table.shape[1]) + np.pi)))
+    sample = table[::_SAMPLING]
+    prints = np.einsum("ij,j->i", sample, factors := np.sqrt(np.arange(table.shape[1]) + np.pi))
+    if np.isnan(prints).any():
+        prints = np.einsum("ij,j->i", np.nan_to_num(sample), factors)
+    prints.sort()
     if not (prints[_MASS - 1 :] == prints[: 1 - _MASS]).any():
         return Source(table, dtype)
     table = np.require(table, dtype, ["C", "A"]).view()

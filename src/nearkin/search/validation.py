@@ -17,6 +17,8 @@ Rows = NDArray[Any]
 LARGEST_VALUE = 1e100  # weighted squares of differences stay far inside float64
 MOST_ROWS = 2**31 - 2**10  # positions are 32-bit, with room for padding
 EXACT_INTEGERS = 2**53
+_EXACT_SQUARES = float(EXACT_INTEGERS) ** 2
+_FEW_VALUES = 1 << 13  # for more, a dot product would wake threads of its own
 _BLOCK_VALUES = 1 << 18  # fits in a core's cache, so that two passes cost one trip to memory
 
 
@@ -31,7 +33,8 @@ def as_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) -> 
     Its dtype and layout are left alone, so that a large input is converted a block at a time.
     A sparse matrix becomes a CSR array with sorted columns, no repeats and no stored zeros.
     """
-    if _is_small_and_plain(given):
+    small = type(given) is np.ndarray and given.size <= _FEW_VALUES and given.ndim == 2
+    if small and given.dtype.char in "df" and is_plainly_fine(given):
         return given
     rows = _as_sparse(given, name) if is_sparse(given) else _as_numbers(given, name)
     if rows.dtype.kind == "f" or rows.dtype.itemsize == 8:
@@ -43,15 +46,9 @@ def as_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) -> 
     return rows
 
 
-def _is_small_and_plain(given: Any) -> bool:
+def is_plainly_fine(floats: Rows) -> bool:
     """Pass a few ordinary numbers at once. The full checks take longer than their search."""
-    return (
-        type(given) is np.ndarray
-        and 0 < given.size <= 64
-        and given.ndim == 2
-        and given.dtype.char in "df"
-        and sum(map(abs, given.ravel().tolist())) <= LARGEST_VALUE
-    )
+    return float(np.vdot(floats, floats)) < _EXACT_SQUARES  # False for NaN
 
 
 def check_shape(array: Any, name: str, *, limited: bool = True) -> None:

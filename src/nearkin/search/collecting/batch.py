@@ -7,11 +7,14 @@ from numpy.typing import NDArray
 
 from nearkin.search.collecting.ordering import RUN
 from nearkin.search.metrics.gauge import Gauge
+from nearkin.search.runtime.memory import aligned_empty
+from nearkin.search.stored import Stored
 
 Floats = NDArray[np.float64]
 Longs = NDArray[np.int64]
 
 RUNGS = 16
+GROUP = 8  # rows measured at once
 MOST_OFFERED = 64  # an engine adds at most this many rows between reviews
 
 _STATE = np.dtype(
@@ -67,6 +70,7 @@ class Shortlists(NamedTuple):
     spill: NDArray[np.int32]  # for reading Lanes one at a time
     distances: Floats  # for sorting
     labels: Longs
+    panel: NDArray[Any]  # columns x GROUP, for measuring
 
 
 class Batch(NamedTuple):
@@ -80,11 +84,18 @@ class Batch(NamedTuple):
 
 def list_capacity(wanted: int, stored_rows: int) -> int:
     """Leave room for near-ties, and for enough new rows to pay for each clearing."""
-    return min(3 * wanted + 128, stored_rows + 1) + 2 * MOST_OFFERED
+    return min(8 * wanted + 128, stored_rows + 1) + 2 * MOST_OFFERED
 
 
-def make_shortlists(slots: int, wanted: int, stored_rows: int) -> Shortlists:
-    capacity = list_capacity(wanted, stored_rows)
+def _panel_for(stored: Any) -> NDArray[Any]:
+    if not isinstance(stored, Stored):
+        return np.empty(0)
+    empty = aligned_empty if stored.columns > 2 * GROUP else np.empty  # aligning takes a moment
+    return empty((stored.columns * GROUP,), stored.values.dtype)
+
+
+def make_shortlists(slots: int, wanted: int, stored: Any) -> Shortlists:
+    capacity = list_capacity(wanted, len(stored.rows))
     return Shortlists(
         wanted,
         np.empty(slots, _STATE),
@@ -93,4 +104,5 @@ def make_shortlists(slots: int, wanted: int, stored_rows: int) -> Shortlists:
         np.empty(MOST_OFFERED, np.int32),
         np.empty(2 * (capacity + RUN)),
         np.empty(2 * (capacity + RUN), np.int64),
+        _panel_for(stored),
     )

@@ -127,9 +127,14 @@ def rank_lines(lines: Labels, distances: Floats, rows: Labels) -> Labels:
 def merge_lines(lines: Labels, distances: Floats, rows: Labels, count: int) -> tuple[Any, Any]:
     """Sort loose results into an array of distances, and one of rows, for each of `count` lines."""
     order = rank_lines(lines, distances, rows)
-    ends = np.cumsum(np.bincount(lines, minlength=count)).tolist()
+    return split_lines(np.bincount(lines, minlength=count), distances[order], rows[order])
+
+
+def split_lines(counts: Labels, distances: Floats, rows: Labels) -> tuple[Any, Any]:
+    """Cut flat results into arrays of arrays, which are views of them."""
+    ends = np.cumsum(counts).tolist()
     pieces = list(map(slice, [0, *ends], ends))
     return (
-        np.fromiter(map(distances[order].__getitem__, pieces), object, count),
-        np.fromiter(map(rows[order].__getitem__, pieces), object, count),
+        np.fromiter(map(distances.__getitem__, pieces), object, len(pieces)),
+        np.fromiter(map(rows.__getitem__, pieces), object, len(pieces)),
     )

@@ -19,6 +19,7 @@ from nearkin.search.runtime.compiling import inline, subroutine
 from nearkin.search.runtime.lanes import (
     Lanes,
     bits,
+    choose,
     convert,
     count_bits,
     first_bit,
@@ -33,6 +34,7 @@ from nearkin.search.runtime.memory import load, load_where, prefetch, read, writ
 
 _INFINITE = 0x7FF00000  # the key of infinity
 _BEYOND = 2**31 - 1
+_LAST_LANE = 31
 _FLOORS, _CEILINGS, _POSITIONS = range(3)
 
 
@@ -80,7 +82,7 @@ def _enter(
 @inline
 def _climb(ladder: Lanes, ceiling: int) -> Lanes:
     """Insert into a sorted ladder: each rung keeps its key, takes this one, or the one below."""
-    return minimum(ladder, maximum(shift_up(ladder), ceiling))
+    return minimum(ladder, maximum(shift_up(ladder, 1), ceiling))
 
 
 @inline
@@ -108,13 +110,17 @@ def offer_lanes(lists: Shortlists, slot: int, estimates: Lanes, chosen: int, fir
     """List the rows whose bits are set in `chosen`; lane 0 is at position `first`."""
     write(lists.spill, 0, convert(reinterpret(estimates, np.int64) >> 32, np.int32))
     ladder, count = load(lists.ladders, slot * RUNGS, RUNGS), lists.states[slot].count
-    while chosen:
-        lane = first_bit(chosen)
-        chosen &= chosen - 1
+    while chosen:  # two at a time, since each climb has to wait for the last
+        lane, chosen = first_bit(chosen), chosen & (chosen - 1)
+        paired = chosen != 0
+        other_lane, chosen = first_bit(chosen | 1 << _LAST_LANE), chosen & (chosen - 1)
         key = np.int64(read(lists.spill, lane))
+        other = choose(paired, np.int64(read(lists.spill, other_lane)), _INFINITE)
         _enter(lists, slot, count, key, key + 1, first + lane)
-        ladder = _climb(ladder, key + 1)
-        count += 1
+        _enter(lists, slot, count + 1, other, other + 1, first + other_lane)
+        low, high = min(key, other) + 1, max(key, other) + 1
+        ladder = minimum(_climb(ladder, low), maximum(shift_up(ladder, 2), high))
+        count += 1 + paired
     write(lists.ladders, slot * RUNGS, ladder)
     lists.states[slot].count = count
 
@@ -194,7 +200,7 @@ def _settle_list(batch: Batch, slot: int) -> int:
     state.measured += state.count
     positions = lists.entries[slot, _POSITIONS, : state.count]
     rows = batch.gauge.formula, batch.stored, batch.queries.values, state.query
-    return settle(*rows, positions, lists.distances, lists.labels)
+    return settle(*rows, positions, lists)
 
 
 @subroutine
@@ -211,4 +217,4 @@ def _make_room(batch: Batch, slot: int) -> None:
             _enter(lists, slot, place, 0, key_of(ceiling) + 1, position)
         state.count, state.cutoff = lists.wanted, min(state.cutoff, ceiling)
     if lists.wanted > RUNGS:
-        state.limit = min(state.count + lists.wanted // 2, _room(lists))
+        state.limit = min(state.count + max(state.count, lists.wanted) // 2, _room(lists))

@@ -20,10 +20,10 @@ from nearkin.search.runtime.lanes import (
     splat,
     where,
 )
-from nearkin.search.runtime.memory import aligned_empty, load, read
+from nearkin.search.runtime.memory import aligned_empty, load, read, write
 from nearkin.search.runtime.threads import run_tasks, spans
 
-_TASK_VALUES = 1 << 12
+_TASK_VALUES = 1 << 10
 
 
 class Boxes(NamedTuple):
@@ -44,44 +44,41 @@ class Boxes(NamedTuple):
 
 
 def make_boxes(points: NDArray[Any], nodes: Nodes, _metric: Any, threads: int) -> Boxes:
-    """Enclose the leaves, and then each node from its children."""
+    """Enclose the nodes a level at a time, from the deepest."""
     sides = aligned_empty((len(nodes.edges), len(points), 2, FAN), points.dtype)
-    blocks = spans(len(sides), _TASK_VALUES // len(points))
-    run_tasks(
-        lambda block: _enclose_leaves(points, nodes, block.start, block.stop, sides),
-        blocks,
-        threads,
-    )
-    _enclose_nodes(nodes, sides)
+    levels = [range(1)]
+    while (stop := int(nodes.children[levels[-1].start : levels[-1].stop].max()) + 1) > 1:
+        levels.append(range(levels[-1].stop, stop))
+
+    def enclose(block: range) -> None:
+        _enclose(points, nodes, block.start, block.stop, sides)
+
+    for level in reversed(levels):
+        run_tasks(
+            enclose, [level[s] for s in spans(len(level), _TASK_VALUES // len(points))], threads
+        )
     return Boxes(sides)
 
 
 @kernel
-def _enclose_leaves(
+def _enclose(
     points: NDArray[Any], nodes: Nodes, first: int, last: int, sides: NDArray[Any]
 ) -> None:
-    for node in range(first, last):
-        for child in range(FAN):
-            if nodes.children[node, child]:
-                continue
-            start, stop = nodes.edges[node, child], nodes.edges[node, child + 1]
-            for axis in range(len(points)):
-                low, high = np.inf, -np.inf  # an empty leaf is infinitely far from everything
-                for at in range(start, stop, PANEL):
-                    real = lane_numbers(np.int32, PANEL) < stop - at
-                    values = load(points, axis * points.shape[1] + at, PANEL)
-                    low = min(low, lowest(where(real, values, np.inf)))
-                    high = max(high, highest(where(real, values, -np.inf)))
-                sides[node, axis, 0, child], sides[node, axis, 1, child] = low, high
-
-
-@kernel
-def _enclose_nodes(nodes: Nodes, sides: NDArray[Any]) -> None:
-    axes = sides.shape[1]
-    for node in range(len(sides) - 1, -1, -1):
-        for child in range(FAN):
-            inner = nodes.children[node, child]
-            for axis in range(axes if inner else 0):
+    axes = len(points)
+    for child in range(first * FAN, last * FAN):
+        node, inner = child // FAN, read(nodes.children, child)
+        start, stop = read(nodes.edges, child + node), read(nodes.edges, child + node + 1)
+        real = lane_numbers(np.int32, PANEL) < stop - start
+        for axis in range(axes):
+            if inner:
                 at = (inner * axes + axis) * 2 * FAN
-                sides[node, axis, 0, child] = lowest(load(sides, at, FAN))
-                sides[node, axis, 1, child] = highest(load(sides, at + FAN, FAN))
+                low, high = lowest(load(sides, at, FAN)), highest(load(sides, at + FAN, FAN))
+            else:  # an empty leaf is infinitely far from everything
+                values = load(points, axis * points.shape[1] + start, PANEL)
+                low, high = (
+                    lowest(where(real, values, np.inf)),
+                    highest(where(real, values, -np.inf)),
+                )
+            at = (node * axes + axis) * 2 * FAN + child % FAN
+            write(sides, at, low)
+            write(sides, at + FAN, high)

@@ -60,17 +60,22 @@ def fit_grid(sample: NDArray[Any], code_type: np.dtype[Any]) -> Grid:
     return Grid(centre, step, float(highest))
 
 
-def encode(points: NDArray[Any], grid: Grid, code_type: np.dtype[Any], estimator: Any) -> Coded:
-    """Round C-ordered float points to the grid."""
-    coded = Coded(np.empty((len(points), len(grid.centre)), code_type), *np.empty((4, len(points))))
+def empty_codes(count: int, grid: Grid, code_type: np.dtype[Any], spare: int = 0) -> Coded:
+    codes = np.empty((count + spare, len(grid.centre)), code_type)
+    codes[count:] = 0
+    return Coded(codes, *np.empty((4, count)))
+
+
+def read_only(points: NDArray[Any]) -> NDArray[Any]:
+    """So that one compiled kernel serves, whichever the caller's array is."""
     points = points.view()
-    points.flags.writeable = False  # one compiled kernel, whichever the caller's array is
-    _encode(points, grid, estimator, coded)
-    return coded
+    points.flags.writeable = False
+    return points
 
 
 @kernel
-def _encode(points: NDArray[Any], grid: Grid, estimator: Any, coded: Coded) -> None:
+def encode(points: NDArray[Any], grid: Grid, estimator: Any, coded: Coded) -> None:
+    """Round C-ordered float points to the grid."""
     axes, padded, scale = points.shape[1], len(grid.centre), 1.0 / grid.step
     for point in range(len(points)):
         squares = sums = rounding = moved = splat(0.0, _STEP)

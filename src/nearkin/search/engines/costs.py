@@ -33,7 +33,7 @@ class Costs(NamedTuple):
             formulas.Minkowski: 20.0,
             formulas.Haversine: 25.0,
             formulas.Mahalanobis: 0.25 * axes,
-        }.get(type(metric.gauge.formula), 0.25)
+        }.get(type(metric.gauge.formula), 0.15)
         measuring = 3000.0 if metric.holds_the_lock else 10 + per_column * columns
         if isinstance(metric.gauge.estimator, estimates.Exact):
             return cls(rows, axes, measuring, measuring)
@@ -55,7 +55,7 @@ class Costs(NamedTuple):
         code_bytes = self.axes * coding.code_type.itemsize * (2 if coding is DIFFERENCES else 1)
         scoring = self.rows * (0.06 + 0.0036 * code_bytes) * _NARROWNESS
         listing = 500 + 50 * k * (1 + math.log1p(scoring / (100 * k)))
-        return scoring + min(scoring, 200 * k) + listing + self.answering(k)
+        return self.axes + scoring + min(scoring, 200 * k) + listing + self.answering(k)
 
     def tree(self, k: int, reach: float) -> float:
         """`reach` is how many estimates a query for `USUAL_K` would need among endless rows."""

@@ -3,6 +3,7 @@
 Rows are stored in scattered order, so that sorted data cannot make each row nearer than the last.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from nearkin.search.collecting.batch import Batch, Floats
 from nearkin.search.collecting.shortlist import close_list, open_list
-from nearkin.search.engines.engine import Engine, Job
+from nearkin.search.engines.engine import Binder, Engine, Job
 from nearkin.search.engines.panels import PANEL, offer_panel, panel_at
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.compiling import kernel
@@ -35,10 +36,11 @@ class DirectScan(Engine):
 
         run_tasks(fill, _blocks(table), threads)
 
-    def search(self, job: Job) -> None:
+    def plan(self, job: Job, bind: Binder) -> Callable[[], None]:
         batch = self.batch(job, len(job.queries.lines))
         first, last = job.share.of(len(self.panels))
-        _scan(batch, self.panels[first:last], first * PANEL, _block_for(self.panels), True, True)
+        panels = self.panels[first:last]
+        return bind(_scan, batch, panels, first * PANEL, _block_for(panels), True, True)
 
     def cost(self, k: int) -> float:
         return self.costs.direct_scan(k)

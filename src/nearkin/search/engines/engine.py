@@ -1,7 +1,9 @@
 """What every engine offers."""
 
 import copy
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +16,9 @@ from nearkin.search.metrics.metric import Metric
 from nearkin.search.request import Request
 from nearkin.search.stored import hide_rows
 
+Binder = Callable[..., Callable[[], Any]]  # (kernel, *arguments)
+
+_BRIEF = 5e8  # nanoseconds
 _LIST_ENTRIES = 1 << 19  # shortlist places per thread: 6 MB
 _MOST_OPEN = 240  # more queries than this gain nothing from sharing a pass over the rows
 
@@ -34,8 +39,8 @@ class Job(NamedTuple):
     gauge: Gauge
     queries: Queries
     found: Found
-    share: Share
-    stop: NDArray[np.uint8]
+    share: Share = Share()
+    stop: NDArray[np.uint8] = np.zeros(1, np.uint8)  # this one is never raised
 
     @property
     def wanted(self) -> int:
@@ -46,6 +51,7 @@ class Engine(ABC):
     """Stored rows, laid out for one kind of search. The layout never changes once built."""
 
     algorithm: ClassVar[str]
+    untried: tuple[Any, ...] = ()  # for a scan: the codings that another batch might prefer
 
     def __init__(self, stored: Any, metric: Metric, costs: Costs | None = None) -> None:
         self.stored, self.metric = stored, metric
@@ -59,8 +65,16 @@ class Engine(ABC):
         return restricted
 
     @abstractmethod
-    def search(self, job: Job) -> object:
+    def plan(self, job: Job, bind: Binder) -> Callable[[], Any]:
+        """Allocate for a job. Each call of the result answers the queries that it then holds."""
+
+    def search(self, job: Job) -> Any:
         """Answer the job's queries on the calling thread."""
+        return self.plan(job, functools.partial)()
+
+    def is_brief(self, queries: int) -> bool:
+        """Tell whether kernels are sure to return soon enough for Ctrl-C."""
+        return queries * self.costs.worst() < _BRIEF
 
     @abstractmethod
     def cost(self, k: int) -> float:
@@ -84,5 +98,5 @@ class Engine(ABC):
 
     def batch(self, job: Job, slots: int) -> Batch:
         """Gather what a kernel needs to search with `slots` queries open at once."""
-        lists = make_shortlists(slots, job.wanted, len(self.stored.rows))
+        lists = make_shortlists(slots, job.wanted, self.stored)
         return Batch(job.gauge, self.stored, job.queries, job.found, lists, job.stop)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.runtime.compiling import inline, kernel
+from nearkin.search.runtime.memory import read
 
 Integers = NDArray[np.int32]
 
@@ -13,7 +14,7 @@ FAN = 8
 
 
 class Nodes(NamedTuple):
-    """Node 0 is the root, and a node comes before its children."""
+    """Node 0 is the root, and the rest follow level by level."""
 
     edges: Integers  # nodes x 9: child c holds the positions edges[c] to edges[c + 1]
     children: (
@@ -29,7 +30,7 @@ def make_nodes(cuts: NDArray[np.uint8]) -> Nodes:
         np.empty((len(starts), FAN), np.int32),
     )
     count = _group_leaves(cuts[starts[:-1]], edges, children)
-    return Nodes(starts.astype(np.int32)[edges[:count]], children[:count].copy())
+    return Nodes(starts.astype(np.int32).take(edges[:count]), children[:count].copy())
 
 
 @inline
@@ -42,9 +43,10 @@ def _halve_largest(depths: NDArray[np.uint8], edges: Integers, used: int) -> boo
     first, last = edges[largest], edges[largest + 1]
     if last - first <= FAN:
         return False
-    cut = first + 1
-    for leaf in range(first + 2, last):
-        cut = leaf if depths[leaf] < depths[cut] else cut
+    shallowest = np.int64(255) << 32
+    for leaf in range(first + 1, last):
+        shallowest = min(shallowest, np.int64(read(depths, leaf)) << 32 | leaf)
+    cut = shallowest & 0xFFFFFFFF
     for child in range(used, largest, -1):
         edges[child + 1] = edges[child]
     edges[largest + 1] = cut

@@ -1,25 +1,28 @@
 """Reorder points so that near ones lie together: the shape of both trees.
 
-Points are held one axis to a line, and are split in place, again and again, at the mean of their
-widest axis. Bounds are later drawn tightly around whatever each part holds, so a poor split costs
-time but never an answer. The result is recorded without nodes, as the depth of each cut::
+Points are held one axis to a line. They are dealt into `buckets`, which are then split in place,
+again and again, at the mean of their widest axis. Bounds are later drawn tightly around whatever
+each part holds, so a poor split costs time but never an answer. The result is recorded without
+nodes, as the depth of each cut::
 
     position  0 ........ 30 ........ 58 ........ 80 ........ 107
     cuts                  2           1           2
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.search.engines.buckets import MOST_LEVELS, SAMPLED_FOR_A_BUCKET, deal, draw_top
 from nearkin.search.engines.panels import PANEL
 from nearkin.search.runtime.compiling import inline, kernel
 from nearkin.search.runtime.lanes import bits, convert, count_bits, lane_sum, splat
 from nearkin.search.runtime.memory import aligned_empty, load, read, write
 from nearkin.search.runtime.threads import run_tasks, spans
-from nearkin.search.stored import BLOCK_VALUES
+from nearkin.search.stored import BLOCK_VALUES, scattered
 
 Integers = NDArray[np.int32]
 Part = tuple[int, int, int]  # start, stop, depth
@@ -30,6 +33,7 @@ _STEP = 8
 _SAMPLED_STEPS = 16
 _SWAPS = 256  # misplaced points are listed and exchanged this many at a time
 _TASK_VALUES = 1 << 18
+_BUCKET_VALUES, _LEAST_BUCKET = 1 << 16, 1024  # a bucket is then split within a core's cache
 
 # For each 8-bit mask, the places of its set bits.
 _SET_BITS = np.array(
@@ -57,10 +61,7 @@ def partition(
     points[:, count:] = 0
     result = Partition(points, np.empty(count, np.int32), np.zeros(count, np.uint8))
 
-    def fill(block: slice) -> None:
-        points[:, block] = embed(table[block]).T
-        result.order[block] = np.arange(block.start, block.stop, dtype=np.int32)
-
+    parts = _filled(result, table, embed, threads)
     # Large parts are split once per task, and so soon give every thread work.
     whole_task = max(_TASK_VALUES // axes, leaf_size)
 
@@ -71,12 +72,31 @@ def partition(
         middle = _split_down(result, *part, leaf_size, once, pending, misplaced)
         return [(start, middle, depth + 1), (middle, stop, depth + 1)] if once else []
 
-    run_tasks(fill, spans(count, BLOCK_VALUES // axes), threads)
-    parts: list[Part] = [(0, count, 1)]
     while parts:
         parts.sort(key=lambda part: part[0] - part[1])
         parts = [half for halves in run_tasks(split, parts, threads) for half in halves]
     return result
+
+
+def _filled(result: Partition, table: NDArray[Any], embed: Any, threads: int) -> list[Part]:
+    """Copy the points in, and return the parts that they then form."""
+    count, (axes, _), dtype = len(table), result.points.shape, result.points.dtype
+    buckets = min(count * axes // _BUCKET_VALUES, count // _LEAST_BUCKET)
+    levels = min(buckets.bit_length(), MOST_LEVELS)
+    if levels == 0:
+        result.points[:, :count], result.order[:] = embed(table).T, np.arange(count)
+        return [(0, count, 1)]
+
+    def embedded(rows: Any) -> NDArray[Any]:
+        return np.require(embed(table[rows]), dtype, "A")
+
+    top = draw_top(embedded(scattered(count, SAMPLED_FOR_A_BUCKET << levels)), levels)
+    blocks = spans(count, max(min(count // (2 * threads), 4 * BLOCK_VALUES // axes), _LEAST_BUCKET))
+    sizes = deal(run_tasks(embedded, blocks, threads), top, result.points, result.order, threads)
+    used, stops = np.flatnonzero(sizes).tolist(), np.cumsum(sizes).tolist()
+    for before, after in itertools.pairwise(used):  # the first bit in which they differ
+        result.cuts[stops[before]] = levels + 1 - (before ^ after).bit_length()
+    return [(stops[bucket] - int(sizes[bucket]), stops[bucket], levels + 1) for bucket in used]
 
 
 @inline

@@ -9,12 +9,14 @@ A query that the codes cannot serve, because it is far outside the grid or among
 a step, is handed to the direct scan before it has wasted much.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.collecting.batch import MOST_OFFERED, Batch
+from nearkin.search.collecting.batch import MOST_OFFERED, RUNGS, Batch
 from nearkin.search.collecting.shortlist import (
     allowed,
     close_list,
@@ -25,10 +27,10 @@ from nearkin.search.collecting.shortlist import (
     open_list,
     review,
 )
-from nearkin.search.engines.codes import Coded, Grid, encode, fit_grid
+from nearkin.search.engines.codes import Coded, Grid, empty_codes, encode, fit_grid, read_only
 from nearkin.search.engines.costs import USUAL_K
 from nearkin.search.engines.direct import scan_without_panels
-from nearkin.search.engines.engine import Engine, Job
+from nearkin.search.engines.engine import Binder, Engine, Job
 from nearkin.search.engines.scores import Coding, add_word, origin_of, score_of, spans_of, start_of
 from nearkin.search.engines.words import TILE_BYTES
 from nearkin.search.metrics.estimates import from_span, to_span
@@ -84,7 +86,7 @@ class ScreenedScan(Engine):
     def __init__(self, stored: Stored, metric: Metric, coding: Coding, threads: int) -> None:
         """Encode rows that are stored in scattered order, so that the first ones are a sample."""
         super().__init__(stored, metric)
-        self.coding, self.waste, table = coding, 0.0, stored.table()
+        self.coding, self.waste, self.tried_k, table = coding, 0.0, USUAL_K, stored.table()
         sample = metric.embedding(table[: max(256, min(4096, _SAMPLE_VALUES // stored.columns))])
         axes, word_bytes = self.costs.axes, coding.word_type.itemsize
         width, length = TILE_BYTES // word_bytes, -(-axes * coding.code_type.itemsize // word_bytes)
@@ -95,59 +97,69 @@ class ScreenedScan(Engine):
         self.screen = Screen(coding.scoring, grid, words, starts, moved, 0.0)
 
         def fill(block: slice) -> float:
-            coded = self._encode(metric.embedding(table[block]))
+            points = read_only(metric.embedding(table[block]))
+            coded = empty_codes(len(points), grid, coding.code_type)
+            encode(points, grid, metric.gauge.estimator, coded)
             _pack(coded, coded.codes.view(coding.word_type), block.start, self.screen)
             return float(coded.rounding.max())
 
         roundings = run_tasks(fill, spans(len(table), BLOCK_VALUES // axes), threads)
         self.screen = self.screen._replace(rounding=max(roundings) * (1 + 2.0**-21))
 
-    def search(self, job: Job) -> None:
-        given_up, _ = self._screen(job)
-        if len(given_up) and not job.stop[0]:
-            again = job._replace(queries=job.queries.take(given_up))
-            scan_without_panels(self, again, *self._positions(job))
+    def plan(self, job: Job, bind: Binder) -> Callable[[], None]:
+        screen, (start, stop) = self._planned_screen(job, bind), self._positions(job)
+
+        def search() -> None:
+            given_up, _ = screen()
+            if len(given_up) and not job.stop[0]:
+                again = job._replace(queries=job.queries.take(given_up))
+                scan_without_panels(self, again, start, stop)
+
+        return search
 
     def cost(self, k: int) -> float:
-        return self.costs.screened_scan(k, self.coding) + self.waste * (k / USUAL_K) ** 0.5
+        return self.costs.screened_scan(k, self.coding) + self.waste * (k / self.tried_k) ** 0.8
 
     def allow_for(self, trial: Job) -> None:
         """Find out, while building, what this data's near-ties will add to each query's cost."""
-        given_up, measured = self._screen(trial)
+        given_up, batch = self._planned_screen(trial, functools.partial)()
+        measured = int(batch.lists.states["measured"].sum())
         needless = max(measured - len(trial.queries.lines) * trial.wanted, 0)
         # Several rows are listed for each one that is measured.
         waste = needless * (self.costs.measuring + 100)
         waste += len(given_up) * self.costs.direct_scan(USUAL_K)
-        self.waste = waste / len(trial.queries.lines)
+        self.waste, self.tried_k = waste / len(trial.queries.lines), trial.wanted
 
     def _positions(self, job: Job) -> tuple[int, int]:
         panels, _, width = self.screen.words.shape
         first, last = job.share.of(panels)
         return first * width, min(last * width, len(self.stored.rows))
 
-    def _screen(self, job: Job) -> tuple[NDArray[np.int64], int]:
-        """Answer the queries that the codes serve. Return the rest, and the rows measured."""
+    def _planned_screen(self, job: Job, bind: Binder) -> Callable[[], tuple[Any, Batch]]:
+        """The result answers the queries that the codes serve, and returns the rest."""
         count, (start, stop) = len(job.queries.lines), self._positions(job)
-        batch = self.batch(job, count)
-        asking = self._ask(job.queries.points, stop - start, job.wanted)
-        _scan(batch, self.screen, asking, *job.share.of(len(self.screen.words)))
-        given_up = np.flatnonzero(asking.lowest_scores[:count] == _NONE)
-        return given_up, int(batch.lists.states["measured"].sum())
+        batch, asking = self.batch(job, count), self._asking(job, stop - start)
+        points, estimator = read_only(job.queries.points), job.gauge.estimator
+        encoding = bind(encode, points, self.screen.grid, estimator, asking.coded)
+        scanning = bind(_scan, batch, self.screen, asking, *job.share.of(len(self.screen.words)))
 
-    def _encode(self, points: NDArray[Any]) -> Coded:
-        return encode(points, self.screen.grid, self.coding.code_type, self.metric.gauge.estimator)
+        def screen() -> tuple[Any, Batch]:
+            encoding()
+            return np.flatnonzero(
+                asking.lowest_scores[:count] == _NONE
+            ) if scanning() else (), batch
 
-    def _ask(self, points: NDArray[Any], rows: int, wanted: int) -> Asking:
-        coded, word_type = self._encode(points), self.coding.word_type
-        padded = -(-len(points) // TILE_QUERIES) * TILE_QUERIES
+        return screen
+
+    def _asking(self, job: Job, rows: int) -> Asking:
+        count, wanted, word_type = len(job.queries.lines), job.wanted, self.coding.word_type
+        coded = empty_codes(count, self.screen.grid, self.coding.code_type, -count % TILE_QUERIES)
+        words, padded = coded.codes.view(word_type), len(coded.codes)
         _, length, width = self.screen.words.shape
-        words = np.zeros((padded, length), word_type)
-        words[: len(points)] = coded.codes.view(word_type)[:, :length]
-        words ^= self.coding.scoring.query_flip
         scores = np.empty((TILE_QUERIES, width), word_type)
         seeding = min(rows // width, _SEEDING_BYTES * min(wanted, 128) // (length * TILE_BYTES))
         seed_count = -(-4 * wanted // MOST_OFFERED) * MOST_OFFERED
-        if seeding * width < seed_count:
+        if seeding * width < seed_count or (len(job.queries.radii) and wanted > RUNGS):
             seeding = seed_count = 0
         seeds = np.empty((TILE_QUERIES, seed_count + MOST_OFFERED), np.int32)
         patience = self.costs.patience(rows, wanted)
@@ -198,16 +210,17 @@ def _score_tile(screen: Screen, asking: Asking, panel: int, tile: int) -> tuple[
     """Score a panel against the six queries from `tile` on."""
     scoring, own = screen.scoring, asking.words
     length, width = screen.words.shape[1:]
+    step = own.shape[1]
     a = b = c = d = e = f = load_bytes(screen.starts, panel * width, TILE_BYTES)
     for word in range(length):
         rows = load_bytes(screen.words, (panel * length + word) * width, TILE_BYTES)
-        at = tile * length + word
+        at = tile * step + word
         a = add_word(scoring, a, rows, read(own, at))
-        b = add_word(scoring, b, rows, read(own, at + length))
-        c = add_word(scoring, c, rows, read(own, at + 2 * length))
-        d = add_word(scoring, d, rows, read(own, at + 3 * length))
-        e = add_word(scoring, e, rows, read(own, at + 4 * length))
-        f = add_word(scoring, f, rows, read(own, at + 5 * length))
+        b = add_word(scoring, b, rows, read(own, at + step))
+        c = add_word(scoring, c, rows, read(own, at + 2 * step))
+        d = add_word(scoring, d, rows, read(own, at + 3 * step))
+        e = add_word(scoring, e, rows, read(own, at + 4 * step))
+        f = add_word(scoring, f, rows, read(own, at + 5 * step))
     return a, b, c, d, e, f
 
 
@@ -276,9 +289,14 @@ def _offer_passing(batch: Batch, screen: Screen, asking: Asking, panel: int, que
 
 
 @kernel
-def _scan(batch: Batch, screen: Screen, asking: Asking, first: int, last: int) -> None:
-    """Search the panels `first` to `last`. A query given up keeps a lowest score of `_NONE`."""
-    queries = len(batch.queries.lines)
+def _scan(batch: Batch, screen: Screen, asking: Asking, first: int, last: int) -> int:
+    """Search the panels `first` to `last`, and count the queries given up.
+
+    Those keep a lowest score of `_NONE`.
+    """
+    queries, given_up = len(batch.queries.lines), 0
+    for at in range(queries * asking.words.shape[1] if screen.scoring.query_flip else 0):
+        write(asking.words, at, read(asking.words, at) ^ screen.scoring.query_flip)
     for query in range(queries):
         open_list(batch, query, query)
     for tile in range(0, queries if asking.seeding else 0, TILE_QUERIES):
@@ -288,7 +306,7 @@ def _scan(batch: Batch, screen: Screen, asking: Asking, first: int, last: int) -
     together = max(1, _CACHED_BYTES // (screen.words.shape[1] * TILE_BYTES))
     for block in range(first, last, together):
         if is_raised(batch.stop):
-            return
+            return 0
         for tile in range(0, queries, TILE_QUERIES):
             for panel in range(block, min(block + together, last)):
                 passed = _sift_tile(screen, asking, panel, tile)
@@ -296,5 +314,8 @@ def _scan(batch: Batch, screen: Screen, asking: Asking, first: int, last: int) -
                     _offer_passing(batch, screen, asking, panel, tile + first_bit(passed))
                     passed &= passed - 1
     for query in range(queries):
-        if asking.lowest_scores[query] != _NONE:
+        if asking.lowest_scores[query] == _NONE:
+            given_up += 1
+        else:
             close_list(batch, query)
+    return given_up

@@ -10,7 +10,7 @@ from nearkin.search.collecting.batch import Batch, Floats
 from nearkin.search.collecting.shortlist import close_list, open_list
 from nearkin.search.engines.balls import make_balls
 from nearkin.search.engines.boxes import make_boxes
-from nearkin.search.engines.engine import Engine, Job, Share
+from nearkin.search.engines.engine import Binder, Engine, Job, Share
 from nearkin.search.engines.nodes import FAN, Nodes, make_nodes
 from nearkin.search.engines.panels import PANEL, offer_panel, panel_at
 from nearkin.search.engines.partition import DEEPEST, partition
@@ -26,7 +26,7 @@ from nearkin.search.runtime.lanes import (
     reinterpret,
     where,
 )
-from nearkin.search.runtime.memory import is_raised, load, read, write
+from nearkin.search.runtime.memory import is_raised, load, prefetch, read, write
 from nearkin.search.stored import Source, Stored
 from nearkin.search.validation import is_sparse, storage_dtype
 
@@ -36,12 +36,19 @@ _CACHED_BYTES = 1 << 19  # a tree this small stays in cache, in whatever order q
 _FEW_QUERIES = 2048
 _QUERY_GROUP = 32
 _FINITE = 1e308
+_STINT = 2e7  # nanoseconds
 
 
 class Layout(NamedTuple):
     points: NDArray[Any]
     nodes: Nodes
     bounds: Any
+
+
+class Trail(NamedTuple):
+    next_query: NDArray[np.int64]
+    path: NDArray[np.int64]  # the nodes above
+    pending: Floats  # their children's bounds, infinite once visited
 
 
 class Tree(Engine):
@@ -62,10 +69,22 @@ class Tree(Engine):
         super().__init__(stored, metric)
         self.layout, self.reach = Layout(points, nodes, bounds), reach or self.costs.usual_reach()
 
-    def search(self, job: Job) -> int:
-        """Answer the job's queries, and return how many estimates that took."""
-        path, pending = np.empty(DEEPEST, np.int64), np.empty((DEEPEST, FAN))
-        return _walk_all(self.batch(job, 1), self.layout, job.share, path, pending)
+    def plan(self, job: Job, bind: Binder) -> Callable[[], int]:
+        """The result returns how many estimates the queries took."""
+        trail = Trail(np.zeros(1, np.int64), np.empty(DEEPEST, np.int64), np.empty((DEEPEST, FAN)))
+        stint = int(_STINT / (self.costs.estimating + 2))
+        walk = bind(_walk_some, self.batch(job, 1), self.layout, job.share, trail, stint)
+
+        def search() -> int:
+            estimated = walk()
+            while trail.next_query[0]:
+                estimated += walk()
+            return estimated
+
+        return search
+
+    def is_brief(self, queries: int) -> bool:
+        return super().is_brief(1)  # the kernel returns after each stint
 
     def most_estimates(self) -> int:
         """Return how many estimates a query makes if it can exclude nothing."""
@@ -116,12 +135,11 @@ def _walk(
     layout: Layout,
     share: Share,
     point: Floats,
-    path: NDArray[np.int64],
-    pending: Floats,
+    trail: Trail,
 ) -> int:
     """Visit children nearest first until the cut-off excludes the rest; count the estimates."""
     nodes, points, state = layout.nodes, layout.points, batch.lists.states[0]
-    node, depth, estimated = 0, 0, FAN
+    path, pending, node, depth, estimated = trail.path, trail.pending, 0, 0, FAN
     bounds = _tagged_bounds(batch, layout, node, point)
     while True:
         if not bits(bounds < state.cutoff):
@@ -138,10 +156,13 @@ def _walk(
             write(path, depth, node)
             write(pending, depth * FAN, bounds)
             node, depth, estimated = child, depth + 1, estimated + FAN
+            prefetch(nodes.children, node * FAN)
+            prefetch(nodes.edges, node * (FAN + 1) + FAN // 2)
             bounds = _tagged_bounds(batch, layout, node, point)
         elif share.parts == 1 or (node + lane) % share.parts == share.part:
             edge = node * (FAN + 1) + lane
             start, stop = np.int64(read(nodes.edges, edge)), np.int64(read(nodes.edges, edge + 1))
+            prefetch(batch.stored.rows, start + PANEL // 4)
             offer_panel(
                 batch, 0, panel_at(points, start, points.shape[1], stop - start), start, point
             )
@@ -149,14 +170,17 @@ def _walk(
 
 
 @kernel
-def _walk_all(
-    batch: Batch, layout: Layout, share: Share, path: NDArray[np.int64], pending: Floats
-) -> int:
-    estimated = 0
-    for query in range(len(batch.queries.lines)):
+def _walk_some(batch: Batch, layout: Layout, share: Share, trail: Trail, stint: int) -> int:
+    """Answer queries until `stint` estimates are spent, and leave the next one's number, or 0."""
+    estimated, first = 0, trail.next_query[0]
+    trail.next_query[0] = 0
+    for query in range(first, len(batch.queries.lines)):
         if is_raised(batch.stop):
             break
+        if estimated > stint:
+            trail.next_query[0] = query
+            break
         open_list(batch, 0, query)
-        estimated += _walk(batch, layout, share, batch.queries.points[query], path, pending)
+        estimated += _walk(batch, layout, share, batch.queries.points[query], trail)
         close_list(batch, 0)
     return estimated

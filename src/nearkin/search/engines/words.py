@@ -11,7 +11,7 @@ from llvmlite import binding, ir
 from numba.extending import intrinsic
 
 from nearkin.search.runtime.compiling import CPU_FEATURES
-from nearkin.search.runtime.lanes import call_external, shuffle, spread, suffix
+from nearkin.search.runtime.lanes import call_external, joined, shuffle, spread, suffix
 
 _WIDE = "avx512bw" in CPU_FEATURES
 REGISTER_BYTES = 64 if _WIDE else 32 if "avx2" in CPU_FEATURES else 16
@@ -34,10 +34,7 @@ def _by_register(builder: Any, emit: Callable[..., Any], *operands: Any) -> Any:
         emit(*(shuffle(builder, whole, whole, range(first, first + size)) for whole in operands))
         for first in range(0, vector.count, size)
     ]
-    while len(pieces) > 1:
-        pairs = zip(pieces[::2], pieces[1::2], strict=True)
-        pieces = [shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
-    return pieces[0]
+    return joined(builder, pieces)
 
 
 def _as_codes(builder: Any, words: Any, width: int) -> Any:

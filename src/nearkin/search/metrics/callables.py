@@ -21,12 +21,11 @@ import numpy as np
 from llvmlite import ir
 from numba.core.errors import NumbaError
 from numba.extending import intrinsic, is_jitted
-from numpy.typing import NDArray
 
 from nearkin.search.metrics.embeddings import Embedding, Floats
 from nearkin.search.metrics.estimates import Exact
 from nearkin.search.metrics.gauge import Gauge
-from nearkin.search.metrics.groups import Group, starts_of
+from nearkin.search.metrics.groups import Panel
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.lanes import Lanes
 from nearkin.search.runtime.memory import load, read, write
@@ -52,17 +51,15 @@ class Called(NamedTuple):
 
     address: int
     table: Floats
-    starts: NDArray[np.int64]
 
-    def measure(self, group: Group, query: Floats) -> Lanes:
+    def measure(self, group: Panel, query: Floats) -> Lanes:
         columns = len(query)
         write(self.table, 1, group.zeros + np.inf)
         if not read(self.table, 0):
-            write(self.starts, 0, starts_of(group))
             for column in range(columns):
                 write(self.table, _HEAD + column, read(query, column))
             for lane in range(group.real):
-                start, line = read(self.starts, lane), _HEAD + (lane + 1) * columns
+                start, line = group.start + lane, _HEAD + (lane + 1) * columns
                 for column in range(columns):
                     value = read(group.values, start + column * group.column_step)
                     write(self.table, line + column, value)
@@ -133,7 +130,7 @@ class CallableMetric(Metric):
 
         pointer: Any = ctypes.cast(python_loop, ctypes.c_void_p).value
         address = self.compiled.address if self.compiled else pointer
-        formula = Called(address, table, np.empty(_MOST_LANES, np.int64))
+        formula = Called(address, table)
         yield self.gauge._replace(formula=formula, estimator=Exact(formula, _ERROR))
         if errors:
             raise errors[0]
@@ -163,7 +160,7 @@ def callable_metric(function: Function, params: Mapping[str, Any], columns: int)
             raise ValueError(
                 "The compiled metric must take two 1-D float64 arrays and return a number."
             ) from error
-    unbound = Called(0, np.empty(0), np.empty(0, np.int64))
+    unbound = Called(0, np.empty(0))
     return CallableMetric(
         Gauge(unbound, Exact(unbound, _ERROR), 1 + 4 * _ERROR, 1.0),
         Embedding(np.dtype(np.float64)),

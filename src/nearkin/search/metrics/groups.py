@@ -6,27 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.runtime.compiling import inline, method
-from nearkin.search.runtime.lanes import Lanes, convert, lane_numbers
-from nearkin.search.runtime.memory import gather, load, read
+from nearkin.search.runtime.lanes import Lanes, convert
+from nearkin.search.runtime.memory import load, read
 
 column_of = method("column_of")  # (group, column) -> that column of each row, as float64
-starts_of = method("starts_of")  # (group) -> where in `values` each row starts
-
-
-class Gathered(NamedTuple):
-    """Rows from anywhere: column `c` of each lies at `values[starts + c * column_step]`."""
-
-    values: NDArray[Any]
-    starts: Lanes
-    column_step: int
-    real: int  # the lanes after these are padding
-    zeros: Lanes
-
-    def column_of(self, column: int) -> Lanes:
-        return convert(gather(self.values, self.starts, column * self.column_step), np.float64)
-
-    def starts_of(self) -> Lanes:
-        return self.starts
 
 
 class Panel(NamedTuple):
@@ -47,9 +30,6 @@ class Panel(NamedTuple):
         at = self.start + column * self.column_step
         return convert(load(self.values, at, self.zeros), np.float64)
 
-    def starts_of(self) -> Lanes:
-        return lane_numbers(np.int64, self.zeros) + self.start
-
 
 class Columns(NamedTuple):
     """All the rows, for running a formula in NumPy. Each query's value is then a column vector."""
@@ -61,7 +41,7 @@ class Columns(NamedTuple):
         return self.values[column].astype(np.float64, copy=False)
 
 
-Group = Gathered | Panel | Columns
+Group = Panel | Columns
 
 
 @inline

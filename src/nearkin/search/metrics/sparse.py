@@ -54,6 +54,7 @@ def _sum_of_gaps(
     return total
 
 
+@inline
 def measure_sparse(
     formula: Any, stored: SparseStored, queries: Csr, query: int, positions: Any, distances: Floats
 ) -> None:
@@ -110,10 +111,13 @@ class SparseNormalising(Embedding):
     def __call__(self, rows: Any) -> Any:
         from scipy import sparse
 
-        points = rows.astype(np.float64)
-        lengths = np.sqrt(points.power(2).sum(axis=1))
-        points.data /= np.repeat(lengths, np.diff(points.indptr))
-        return sparse.hstack([points, sparse.csr_array((lengths == 0)[:, None] * 1.0)], "csr")
+        counts, values = np.diff(rows.indptr), rows.data.astype(np.float64)
+        owners, empty = np.arange(len(counts)).repeat(counts), np.flatnonzero(counts == 0)
+        values /= np.sqrt(np.bincount(owners, values * values, len(counts)))[owners]
+        values = np.insert(values, rows.indptr[empty], 1.0)
+        columns = np.insert(rows.indices, rows.indptr[empty], rows.shape[1])
+        starts = np.r_[0, np.cumsum(np.maximum(counts, 1))]
+        return sparse.csr_array((values, columns, starts), (len(counts), rows.shape[1] + 1))
 
 
 @dataclass(frozen=True)

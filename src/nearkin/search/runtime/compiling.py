@@ -84,6 +84,11 @@ def kernel(function: Compiled, **options: Any) -> Compiled:
     return dispatcher
 
 
+def bound(compiled: Any, *arguments: Any) -> Callable[[], Any]:
+    """As `functools.partial`, but resolve a kernel's types now, where that does at every call."""
+    return functools.partial(compiled.compile(tuple(map(numba.typeof, arguments))), *arguments)
+
+
 def loose_kernel(function: Compiled) -> Compiled:
     """Compile an entry point whose sums may be reordered. No search uses one."""
     return kernel(function, fastmath={"reassoc", "contract", "nsz"})

@@ -64,6 +64,14 @@ def shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(picks))(picks))
 
 
+def joined(builder: Any, pieces: list[Any]) -> Any:
+    """Emit one vector of the lanes of several, whose number is a power of two."""
+    while len(pieces) > 1:
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+    return pieces[0]
+
+
 def spread(context: Any, builder: Any, value: Any, kind: Any, lanes: LanesType) -> Any:
     """Emit `value` as `lanes`, repeating it if it is a scalar."""
     if isinstance(kind, LanesType):
@@ -227,15 +235,16 @@ def reinterpret(_typing: Any, value: Any, dtype: Any) -> Any:
     )
 
 
-@intrinsic
-def shift_up(_typing: Any, lanes: Any) -> Any:
-    """Move each value one lane up; lane 0 becomes zero and the last value is lost."""
+@intrinsic(prefer_literal=True)
+def shift_up(_typing: Any, lanes: Any, places: Any) -> Any:
+    """Move each value some lanes up. The first lanes become zero, and the last values are lost."""
+    first = lanes.count - places.literal_value
 
     def emit(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        picks = range(lanes.count - 1, 2 * lanes.count - 1)
+        picks = range(first, first + lanes.count)
         return shuffle(builder, values[0].type(None), values[0], picks)
 
-    return lanes(lanes), emit
+    return lanes(lanes, places), emit
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:

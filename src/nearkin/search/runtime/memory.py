@@ -15,7 +15,14 @@ from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
 from nearkin.search.runtime.compiling import in_both
-from nearkin.search.runtime.lanes import LanesType, call_external, lane_count, suffix
+from nearkin.search.runtime.lanes import (
+    LanesType,
+    call_external,
+    joined,
+    lane_count,
+    shuffle,
+    suffix,
+)
 
 _CACHE_LINE = 64
 
@@ -109,6 +116,31 @@ def gather(_typing: Any, array: Any, offsets: Any, shift: Any) -> Any:
         return result
 
     return lanes(array, offsets, types.int64), emit
+
+
+@intrinsic
+def gather_square(_typing: Any, array: Any, offsets: Any, shift: Any) -> Any:
+    """Return what `gather` would for `shift`, `shift + 1` and so on, once for each offset.
+
+    That is a square turned on its side: one load for each offset, and rounds of interleaving.
+    """
+    size = offsets.count
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        base = _address(context, builder, array, values[0], values[2])
+        pointer = context.get_value_type(LanesType(array.dtype, size)).as_pointer()
+        starts = (builder.extract_element(values[1], ir.IntType(32)(n)) for n in range(size))
+        lines = [
+            builder.load(builder.bitcast(builder.gep(base, [s]), pointer), align=1) for s in starts
+        ]
+        zipped = [lane + side * size for lane in range(size) for side in (0, 1)]
+        for _ in range(size.bit_length() - 1):
+            pairs = zip(lines[: size // 2], lines[size // 2 :], strict=True)
+            halves = zipped[:size], zipped[size:]
+            lines = [shuffle(builder, *pair, half) for pair in pairs for half in halves]
+        return joined(builder, lines)
+
+    return LanesType(array.dtype, size * size)(array, offsets, types.int64), emit
 
 
 @intrinsic

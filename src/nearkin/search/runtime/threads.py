@@ -64,14 +64,15 @@ def run_tasks(
     tasks: Sequence[Task],
     threads: int,
     stop: NDArray[np.uint8] | None = None,
+    *,
+    brief: bool = True,
 ) -> list[Result]:
     """Return `work(task)` for each task, using up to `threads` threads.
 
-    Without `stop`, each task must be brief, and the calling thread takes its share. With `stop`,
-    tasks may be long: the caller only waits, so that Ctrl-C reaches it at once, and it then
-    raises that flag, which the kernels poll.
+    If their kernels are `brief`, the calling thread takes its share. Otherwise it only waits, so
+    that Ctrl-C reaches it at once. Any error raises the flag `stop`, which kernels poll.
     """
-    helpers = min(threads, len(tasks)) - (stop is None)
+    helpers = min(threads, len(tasks)) - brief
     if helpers <= 0:
         return [work(task) for task in tasks]
 
@@ -90,7 +91,7 @@ def run_tasks(
     try:
         for _ in range(helpers):
             _Worker.hire().inbox.put((drain, reports))
-        if stop is None:
+        if brief:
             drain()
         for _ in range(helpers):
             _await(reports)
