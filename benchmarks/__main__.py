@@ -6,6 +6,8 @@ import importlib
 SUITES = (
     "peers",
     "sweep",
+    "limits",
+    "starting",
     "engines",
     "memory",
     "drop_ins",

@@ -1,4 +1,4 @@
-"""The GPU beside chunked `torch.cdist` with `topk`, and beside cuVS if it is installed.
+"""The GPU beside chunked `torch.cdist` with `topk`, and beside cuVS and certex if installed.
 
 Rows and queries are already on the card, and so are the answers. Building is timed apart.
 """
@@ -45,6 +45,14 @@ def _cuvs_search(X: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
     return lambda Q: torch.as_tensor(brute_force.search(index, Q, K)[1], device="cuda")
 
 
+def _certex_search(X: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
+    import certex
+
+    index = certex.Index(dim=X.shape[1])
+    index.add(X)
+    return lambda Q: index.search(Q, k=K)[1]
+
+
 def run_case(X: torch.Tensor, Q: torch.Tensor, peak: float) -> None:
     build, index = _time(lambda: nearkin.Index(X, device="cuda"))
     ours, found = _time(lambda: index.query(Q, K))
@@ -64,6 +72,8 @@ def run_case(X: torch.Tensor, Q: torch.Tensor, peak: float) -> None:
     peers = {"torch.cdist": lambda queries: _by_torch(X, queries)}
     if find_spec("cuvs"):
         peers["cuVS"] = _cuvs_search(X)
+    if find_spec("certex"):
+        peers["certex"] = _certex_search(X)
     for name, search in peers.items():
         theirs, rows = _time(lambda: search(Q))
         agreeing = float((rows == found.indices).all(1).float().mean())

@@ -47,6 +47,13 @@ def scipy(X: np.ndarray) -> Search:
     return lambda Q: tree.query(Q, K, workers=-1)[1]
 
 
+def scipy_on_one_thread(X: np.ndarray) -> Search:
+    from scipy.spatial import cKDTree
+
+    tree = cKDTree(X, balanced_tree=False)
+    return lambda Q: tree.query(Q, K)[1]
+
+
 def faiss(X: np.ndarray) -> Search:
     from faiss import IndexFlatL2
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from nearkin.table.outliers import OutlierDetector as OutlierDetector
     from nearkin.table.regressor import Regressor as Regressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Classifier": "table.classifier",

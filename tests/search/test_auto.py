@@ -30,6 +30,14 @@ def test_a_batch_that_repays_it_gets_the_other_engine(rng):
     assert_nearest((found[0][:200], found[1][:200]), ranked(X, Q[:200]))
 
 
+def test_a_batch_that_repays_it_gets_a_finer_or_a_first_screen(rng):
+    X, Q = rng.normal(size=(400, 300)), rng.normal(size=(5000, 300))
+    index = Index(X)
+    assert isinstance(choice_of(index).engine_for(10, 1, 1), DirectScan)
+    assert isinstance(choice_of(index).engine_for(len(Q), 1, 1), screened.ScreenedScan)
+    assert_nearest([each[:20] for each in index.query(Q, 1)], ranked(X, Q[:20]))
+
+
 def test_near_duplicates_get_no_screen(rng):
     X = rng.normal(size=(2, 30))[rng.integers(0, 2, 20_000)] + 1e-9 * rng.normal(size=(20_000, 30))
     assert isinstance(choice_of(Index(X, algorithm="brute")).engine, DirectScan)
@@ -58,6 +66,26 @@ def test_lopsided_data_makes_a_tree_of_bounded_depth(table):
     assert sorted(order) == list(range(len(table)))
     assert np.diff(np.r_[0, np.flatnonzero(cuts), len(table)]).max() <= 32
     assert cuts.max() < DEEPEST
+
+
+@pytest.mark.parametrize(
+    "form", [np.asarray, np.asfortranarray, lambda X: X[::-1, ::-1], np.float32]
+)
+def test_a_large_table_is_dealt_into_buckets_in_any_layout(rng, form):
+    normal = rng.normal(size=(150_000, 3))
+    for table in normal, normal.round() * [1, 0, 0], np.sort(np.exp(5 * normal), axis=0):
+        X = form(table)
+        points, order, cuts = partition(X, lambda rows: rows, X.dtype, 32, 3)
+        assert (X[order] == points[:, : len(X)].T).all()
+        assert (np.sort(order) == np.arange(len(X))).all()
+        assert np.diff(np.r_[0, np.flatnonzero(cuts), len(X)]).max() <= 32
+        assert_nearest(Index(X).query(normal[:5], 4), ranked(X, normal[:5]))
+
+
+def test_a_walk_resumes_after_each_stint(rng, monkeypatch):
+    monkeypatch.setattr("nearkin.search.engines.tree._STINT", 1000)
+    X = rng.normal(size=(2000, 3))
+    assert_nearest(Index(X).query(X[:200], 4), ranked(X, X[:200]))
 
 
 @kernel

@@ -57,7 +57,7 @@ def test_tasks_run_on_as_many_threads_as_asked_and_errors_come_back():
     idents = run_tasks(lambda _: (barrier.wait(), threading.get_ident())[1], range(6), 3)
     assert len(set(idents)) == 3
     with pytest.raises(ZeroDivisionError):
-        run_tasks(lambda number: 1 / number, range(9), 3, np.zeros(1, np.uint8))
+        run_tasks(lambda number: 1 / number, range(9), 3, np.zeros(1, np.uint8), brief=False)
 
 
 def test_threads_share_one_index(build, rng):
@@ -155,7 +155,7 @@ def test_narrower_x86_processors(features):
 
 COUNT_COMPILES = """
     from nearkin.search.engines.direct import _scan
-    assert nearkin.Index([[0.0], [2.0]]).query([[1.5]], 1).indices.item() == 1
+    assert nearkin.Index([[0.0], [2.0]], "jaccard").query([[1.5]], 1).indices.item() == 1
     print(len(_scan.stats.cache_misses))
 """
 
@@ -189,3 +189,23 @@ def test_importing_nearkin_loads_no_compiler():
         python("import sys; print('numba' in sys.modules, 'sklearn' in sys.modules)")
         == "False False"
     )
+
+
+@posix
+def test_a_terminal_is_told_of_a_compile_once_and_small_jobs_need_none(tmp_path):
+    said = python(
+        """
+        import os, pty, sys
+        reader, writer = pty.openpty()
+        sys.stderr = open(writer, "w")
+        nearkin.Index(rng.normal(size=(300, 4))).query(None, 3)
+        print("small", file=sys.stderr)
+        for _ in range(2):
+            nearkin.Index(np.eye(3), algorithm="kd_tree")
+        print("done", file=sys.stderr, flush=True)
+        with open(reader) as terminal:
+            print(*iter(terminal.readline, "done\\n"), sep="")
+        """,
+        NUMBA_CACHE_DIR=str(tmp_path),
+    )
+    assert said == "small\nnearkin is compiling for this processor. This happens once."

@@ -2,17 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from nearkin.cli.options import AsJson, Input, Learning, TableFile, check_apart
+from nearkin.cli.options import AsJson, Input, Learning, ReportFile, TableFile, check_apart, show
 from nearkin.files.text import printable
 
 _MOST_LISTED, _MOST_CLASSES = 10, 12
-
-ReportFile = Annotated[Path | None, Option("--output", "-o", help="Write the report here.")]
 
 
 def evaluate(
@@ -27,18 +24,18 @@ def evaluate(
 
     Example: nearkin evaluate examples/penguins.csv --target species
     """
-    from nearkin.cli import models
+    from nearkin.cli import models, tables
     from nearkin.table import evaluation
 
     if output:
         check_apart(output, table, test)
-    model, X, y = models.unfitted(models.read(table, reading), learning)
+    model, X, y = models.unfitted(tables.read(table, reading), learning)
     classifying = hasattr(model, "predict_proba")
     if test is None:
         train, held = evaluation.held_out(X, y, classifying=classifying)
         model.fit(*train)
     else:
-        (other,) = models.read_new(model.fit(X, y), test, reading, whole=True, target=y.name)
+        (other,) = tables.read_new(model.fit(X, y), test, reading, whole=True, target=y.name)
         asked, truth = models.labelled(other, y.name)
         train, held = (
             (X, y),
@@ -51,28 +48,11 @@ def evaluate(
     )
 
 
-def show(text: str, output: Path | None) -> None:
-    from nearkin.files.atomic import replacing
-
-    if output is None:
-        print(text)
-        return
-    if output.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
-        raise ValueError("This result is no table. Write it to .txt or, with --json, to .json.")
-    with replacing(output) as file:
-        file.write(f"{text}\n".encode())
-
-
 def _grid(corner: str, rows: dict[Any, dict[Any, Any]]) -> Iterator[str]:
     def cell(value: Any) -> str:
         if isinstance(value, float):
-            return (
-                f"{value:,.0f}"
-                if abs(value) >= 1000
-                else f"{value:.3f}"
-                if abs(value) >= 1e-3
-                else f"{value:.2g}"
-            )
+            size = abs(value)
+            return format(value, ",.0f" if size >= 1000 else ".3f" if size >= 1e-3 else ".2g")
         return "-" if value is None else printable(value)[:30]
 
     lines = [

@@ -3,16 +3,17 @@
 import json
 from typing import Any
 
-from nearkin.cli.evaluate import ReportFile, show
 from nearkin.cli.options import (
     AsJson,
     Input,
     Learning,
     Lines,
     NewFile,
+    ReportFile,
     SourceFile,
     check_apart,
     say,
+    show,
 )
 
 _BY_DEFAULT = 10
@@ -31,13 +32,13 @@ def explain(
 
     Example: nearkin explain penguins.nearkin new.csv --row 2
     """
-    from nearkin.cli import models
+    from nearkin.cli import models, tables
 
     if output:
         check_apart(output, source, new)
     model = models.predictor(source, learning, reading)
-    (table,) = models.read_new(model, new, reading, whole=True)
-    asked = models.pick(table, lines).values
+    (table,) = tables.read_new(model, new, reading, whole=True)
+    asked = tables.pick(table, lines).values
     if not lines and not as_json and len(asked) > _BY_DEFAULT:
         say(f"Explaining the first {_BY_DEFAULT} of {len(asked):,} rows. Choose others with --row.")
         asked = asked[:_BY_DEFAULT]

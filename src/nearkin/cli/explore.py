@@ -23,7 +23,7 @@ def explore(
 
     Example: nearkin explore examples/penguins.csv --target species -o page.html
     """
-    from nearkin.cli import models
+    from nearkin.cli import models, tables
     from nearkin.explore import Explorer
 
     path = output or Path("explore.html")
@@ -33,7 +33,7 @@ def explore(
     if table is None:
         page = Explorer()
     else:
-        model, X, y = models.unfitted(models.read(table, reading), learning)
+        model, X, y = models.unfitted(tables.read(table, reading), learning)
         page = Explorer(X.join(y), y.name, model)
     page.save(path)
     say(f"Wrote {path}. Open it in a browser.")

@@ -18,10 +18,10 @@ def fit(
 
     Example: nearkin fit examples/penguins.csv --target species -o penguins.nearkin
     """
-    from nearkin.cli import models
+    from nearkin.cli import models, tables
 
     check_apart(output, table)
-    model, X, y = models.unfitted(models.read(table, reading), learning)
+    model, X, y = models.unfitted(tables.read(table, reading), learning)
     model.fit(X, y).save(output)
     for name, why in model.columns_.query("kind == 'ignored'").note.items():
         say(f"Left out {name!r}: {why}.")

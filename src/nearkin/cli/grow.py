@@ -26,17 +26,17 @@ def add(
 
     Example: nearkin add penguins.nearkin more.csv
     """
-    from nearkin.cli import models
+    from nearkin.cli import models, tables
 
     check_apart(output or model_file, new)
     model = models.load(model_file, *_KINDS)
     if (target := target or models.target_of(model)) is None:
         raise ValueError(f"{model_file} does not name its target column. Give it with --target.")
-    (table,) = models.read_new(model, new, reading, whole=True, target=target)
+    (table,) = tables.read_new(model, new, reading, whole=True, target=target)
     X, y = models.labelled(table, target)
     y = models.as_classes(y, model.classes_) if hasattr(model, "classes_") else y
     model.partial_fit(X.reset_index(drop=True), y).save(output or model_file)
-    first, last = model._state.memory.rows.frame.index[[-len(X), -1]]
+    first, last = tables.stored_frame(model).index[[-len(X), -1]]
     say(f"Added {len(X):,} rows, as rows {first} to {last}. It now has {model.n_samples_fit_:,}.")
 
 
@@ -49,10 +49,10 @@ def remove(
 
     Example: nearkin remove penguins.nearkin 17 42
     """
-    from nearkin.cli import models
+    from nearkin.cli import models, tables
 
     model = models.load(model_file, *_KINDS)
     before = model.n_samples_fit_
-    labels = {str(label): label for label in model._state.memory.rows.frame.index}
+    labels = {str(label): label for label in tables.stored_frame(model).index}
     model.remove([labels.get(row, row) for row in rows]).save(output or model_file)
     say(f"Removed {before - model.n_samples_fit_:,} rows. It now has {model.n_samples_fit_:,}.")

@@ -11,11 +11,11 @@ def impute(table: TableFile, writing: Output, reading: Input, ignore: Ignored = 
 
     Example: nearkin impute examples/penguins.csv -o filled.csv
     """
-    from nearkin.cli import models
+    from nearkin.cli import models, tables
     from nearkin.files.writing import Block
 
     writing.check(table)
-    given = models.read(table, reading)
+    given = tables.read(table, reading)
     filled = nearkin.Imputer(columns=models.overruled(given, ignore)).fit_transform(given.values)
     cells, changed = given.cells.copy(), given.values.isna() & filled.notna()
     for name in changed.columns[changed.any()]:

@@ -1,30 +1,19 @@
-"""From files to a model, and from more files to rows that the model can take."""
+"""From a table, or a model file, to a model."""
 
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 import nearkin
+from nearkin.cli import tables
 from nearkin.cli.options import Input, Learning, Task, say
 from nearkin.files.archive import is_archive
-from nearkin.files.contents import Reading
-from nearkin.files.tables import Table, read_blocks, read_whole
+from nearkin.files.tables import Table
 from nearkin.files.text import find_column, name_key
-from nearkin.files.writing import Block
 from nearkin.table.columns import spelling, spellings
 from nearkin.table.frames import listed
 from nearkin.table.kinds import describe_category, looks_like_classes, profile
-
-_AS_READ = {"category": "text", "ordered": "text", "duration": "time"}
-
-
-def read(path: str, reading: Input) -> Table:
-    table = read_whole(path, reading.options(), say)
-    if table.values.empty:
-        raise ValueError(f"{path} has column names, but no rows.")
-    return table
 
 
 def overruled(table: Table, ignore: list[str] | None) -> dict[Any, str]:
@@ -107,7 +96,7 @@ def load(path: Any, *kinds: str) -> Any:
 def predictor(source: str, learning: Learning, reading: Input) -> Any:
     """Load a model file, or fit a table."""
     if not (str(source).endswith(".nearkin") or (os.path.isfile(source) and is_archive(source))):
-        model, X, y = unfitted(read(source, reading), learning)
+        model, X, y = unfitted(tables.read(source, reading), learning)
         return model.fit(X, y)
     model = load(source, "Classifier", "Regressor")
     if learning.task or learning.ignore:
@@ -120,62 +109,3 @@ def predictor(source: str, learning: Learning, reading: Input) -> Any:
 
 def target_of(model: Any) -> Any:
     return getattr(model, "source_", {}).get("target")
-
-
-def read_new(
-    model: Any, path: str, reading: Input, *, whole: bool = False, target: Any = None
-) -> Iterator[Table]:
-    """Read the model's columns, and any `target`, as they were read in training."""
-    columns = model._state.memory.columns
-    stored = getattr(model, "source_", {}).get("readings", {})
-    like: dict[str, Any] = {}
-    for column in columns:
-        name, kind = str(column.name), _AS_READ.get(column.kind, column.kind)
-        if column.kind != "ignored":
-            like[name] = Reading(
-                *stored.get(name, [kind, None, "na" in map(str.lower, column.levels)])
-            )
-        elif whole:  # kept only for display
-            like[name] = Reading("text") if stored.get(name, ["text"])[0] == "text" else None
-    if target is not None:
-        like[target] = Reading(*stored[target]) if target in stored else None
-    names = {str(column.name): column.name for column in columns}
-    for table in read_blocks(path, reading.options(), say, like, whole=whole):
-        needed = [str(c.name) for c in columns if c.kind != "ignored"] + [target] * (
-            target is not None
-        )
-        for name in set(needed) - set(table.values):
-            try:
-                find_column(name, table.cells)
-            except ValueError as error:
-                raise ValueError(f"{path} lacks a training column. {error}") from None
-        values = table.values.rename(columns=names)
-        plain = model._state.memory.rows.origin.library == "array"
-        yield table._replace(
-            values=values[list(names.values())] if plain and not target else values
-        )
-
-
-def pick(table: Table, lines: list[int] | None) -> Table:
-    if absent := [line for line in lines or () if line not in table.cells.index]:
-        first, last = table.cells.index[[0, -1]]
-        raise ValueError(f"No row is on line {absent[0]}. They run from line {first} to {last}.")
-    return (
-        table._replace(cells=table.cells.loc[lines], values=table.values.loc[lines])
-        if lines
-        else table
-    )
-
-
-def beside(
-    header: list[str], cells: pd.DataFrame, ours: pd.DataFrame, *, first: bool = False
-) -> Block:
-    """Put our columns after the user's, or `first`, under names that theirs do not have."""
-    taken, names = {name.casefold() for name in map(str, cells)}, []
-    for name in ours:
-        while name in taken:
-            name = f"nearkin_{name}"
-        names.append(name)
-    parts = [cells.reset_index(drop=True), ours.set_axis(names, axis=1).reset_index(drop=True)]
-    frame = pd.concat(parts[::-1] if first else parts, axis=1).set_axis(cells.index)
-    return Block(names + header if first else header + names, frame)

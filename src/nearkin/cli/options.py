@@ -33,6 +33,7 @@ Lines = Annotated[
 Ignored = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
 ]
+ReportFile = Annotated[Path | None, Option("--output", "-o", help="Write the report here.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 
 
@@ -93,6 +94,18 @@ class Output:
 
         path = None if str(self.output) == "-" else self.output
         write_blocks(blocks, path, as_json=self.json, escape=self.escape)
+
+
+def show(text: str, output: Path | None) -> None:
+    from nearkin.files.atomic import replacing
+
+    if output is None:
+        print(text)
+        return
+    if output.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
+        raise ValueError("This result is no table. Write it to .txt or, with --json, to .json.")
+    with replacing(output) as file:
+        file.write(f"{text}\n".encode())
 
 
 def check_apart(output: Path, *inputs: Any) -> None:

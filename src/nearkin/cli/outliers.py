@@ -33,10 +33,11 @@ def outliers(
     """
     import pandas as pd
 
-    from nearkin.cli import models
+    from nearkin.cli import models, tables
+    from nearkin.files.writing import beside
 
     writing.check(table)
-    given = models.read(table, reading)
+    given = tables.read(table, reading)
     model = nearkin.OutlierDetector(method=method.value, columns=models.overruled(given, ignore))
     flags = model.fit(given.values).predict() < 0
     ours = pd.DataFrame({"row": given.values.index, "score": model.scores_, "outlier": flags})
@@ -51,5 +52,5 @@ def outliers(
         for why in model.explain(given.values.iloc[explained])
     ]
     ours["odd_columns"] = pd.Series(reasons, explained, "str")
-    writing.write([models.beside(given.header, given.cells.iloc[ours.index], ours)])
+    writing.write([beside(given.header, given.cells.iloc[ours.index], ours)])
     say(f"{flags.sum():,} of {len(flags):,} rows are outliers. A lower score is odder.")

@@ -20,20 +20,20 @@ def predict(
 
     Example: nearkin predict train.csv new.csv --target species -o predictions.xlsx
     """
-    from nearkin.cli import models
+    from nearkin.cli import models, tables
+    from nearkin.files.writing import beside
+    from nearkin.table.progress import Progress
 
     writing.check(source, new)
     model, rows, unfamiliar = models.predictor(source, learning, reading), 0, 0
 
     def blocks() -> Iterator[Any]:
         nonlocal rows, unfamiliar
-        for table in models.read_new(model, new, reading):
+        for table in tables.read_new(model, new, reading):
             report = model.report(table.values, coverage)
             rows, unfamiliar = rows + len(report), unfamiliar + int(report.unfamiliar.sum())
             progress.advance(len(report))
-            yield models.beside(table.header, table.cells, report)
-
-    from nearkin.table.progress import Progress
+            yield beside(table.header, table.cells, report)
 
     with Progress("Predicting", None, shown=writing.output is not None) as progress:
         writing.write(blocks())

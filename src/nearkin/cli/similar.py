@@ -33,12 +33,13 @@ def similar(
     import numpy as np
     import pandas as pd
 
-    from nearkin.cli import models
+    from nearkin.cli import models, tables
     from nearkin.files.tables import read_whole
+    from nearkin.files.writing import beside
     from nearkin.table.frames import listed
 
     writing.check(table, new)
-    stored = models.read(table, reading)
+    stored = tables.read(table, reading)
     weights = {name: values[-1] for name, values in _pairs(weight, stored.values).items()}
     if odd := [value for value in weights.values() if not value.replace(".", "", 1).isdecimal()]:
         raise ValueError(f"A weight must be a number from 0 up, such as 2.5; got {odd[0]!r}.")
@@ -53,7 +54,7 @@ def similar(
         if absent := [name for name in like if name not in other.values]:
             say(f"{new} lacks {listed(absent)}, so rows are compared on the other columns.")
             columns |= dict.fromkeys(absent, "ignored")
-    asked = models.pick(stored if new is None else other, lines).values
+    asked = tables.pick(stored if new is None else other, lines).values
     model = nearkin.Lookalikes(
         weights={name: float(each) for name, each in weights.items()}, columns=columns
     ).fit(stored.values)
@@ -67,7 +68,7 @@ def similar(
         "row": cells.index,
         "distance": np.concatenate([np.empty(0), *(why._distances for why in found)]),
     }
-    writing.write([models.beside(stored.header, cells, pd.DataFrame(ours), first=True)])
+    writing.write([beside(stored.header, cells, pd.DataFrame(ours), first=True)])
 
 
 def _pairs(given: list[str] | None, columns: Any) -> dict[Any, list[str]]:

@@ -12,9 +12,9 @@ from nearkin.distributed.answering import Batch
 from nearkin.distributed.shards import estimate_spread, make_shards
 from nearkin.distributed.sources import as_table, chunks_of, cut, is_lazy, opened, selected
 from nearkin.distributed.tasks import Lazy, constant, fetch, keep, task, thread_total
+from nearkin.search.asking import as_count, as_mask, as_radii
 from nearkin.search.building import Builder
 from nearkin.search.index import Neighbors
-from nearkin.search.validation import as_count, as_mask, as_radii
 
 _MOST_REGROUPED_COLUMNS = 24  # with more, a query is usually within reach of every region
 _BATCH_VALUES = 1 << 22  # a batch's queries and answers

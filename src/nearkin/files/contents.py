@@ -155,13 +155,8 @@ def _judge(column: _Cells, say: Say, *, as_text: bool) -> Reading:
         if 2 * bad < present and kind in ("number", "date"):
             if bad <= max(1, _FEW_BAD * present) or (odd.sum() == 1 and good >= 10):
                 raise column.error(odd, _not_a(kind))
-            say(
-                str(
-                    column.error(
-                        odd, f"and {bad - 1:,} more are not {kind}s, so it is read as text."
-                    )
-                )
-            )
+            problem = f"and {bad - 1:,} more are not {kind}s, so it is read as text."
+            say(str(column.error(odd, problem)))
     return text
 
 

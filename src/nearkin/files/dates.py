@@ -30,9 +30,8 @@ def orders(texts: pd.Series) -> tuple[dict[str, Any], Any]:
         texts[either].str.extract(r"(\d+)\D(\d+)").astype(int).reindex(texts.index, fill_value=0)
     )
     first, second = parts[0].to_numpy(), parts[1].to_numpy()
-    return {"dmy": first > 12, "mdy": second > 12}, (first != second) & (first <= 12) & (
-        second <= 12
-    )
+    doubtful = (first != second) & (first <= 12) & (second <= 12)
+    return {"dmy": first > 12, "mdy": second > 12}, doubtful
 
 
 def parse_dates(texts: pd.Series, order: str | None) -> pd.Series:

@@ -28,6 +28,20 @@ class Block(NamedTuple):
     frame: pd.DataFrame
 
 
+def beside(
+    header: list[str], cells: pd.DataFrame, ours: pd.DataFrame, *, first: bool = False
+) -> Block:
+    """Put our columns after the user's, or `first`, under names that theirs do not have."""
+    taken, names = {name.casefold() for name in map(str, cells)}, []
+    for name in ours:
+        while name in taken:
+            name = f"nearkin_{name}"
+        names.append(name)
+    parts = [cells.reset_index(drop=True), ours.set_axis(names, axis=1).reset_index(drop=True)]
+    frame = pd.concat(parts[::-1] if first else parts, axis=1).set_axis(cells.index)
+    return Block(names + header if first else header + names, frame)
+
+
 def format_of(path: Path) -> str:
     suffix = {".ndjson": ".jsonl", ".txt": ".csv"}.get(path.suffix.lower(), path.suffix.lower())
     if suffix not in (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"):

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import DistanceMetric, pairwise_distances
 
+from nearkin.search.asking import as_radii
 from nearkin.search.devices import require_cpu
 from nearkin.search.index import Index, Neighbors
 from nearkin.search.precomputed import Precomputed
 from nearkin.search.tensors import on_host
-from nearkin.search.validation import as_radii, as_rows, is_sparse
+from nearkin.search.validation import as_rows, is_sparse
 
 Search = Index | Precomputed
 

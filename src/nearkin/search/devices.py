@@ -20,7 +20,8 @@ def check_device(device: Any) -> str:
         import triton
     except ImportError as error:
         raise DeviceError(
-            f"device={name!r} needs PyTorch and Triton: pip install 'nearkin[gpu]'."
+            f"device={name!r} needs PyTorch and Triton. "
+            'Install them with: pip install "nearkin[gpu]"'
         ) from error
     cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if not triton.knobs.runtime.interpret and int(name[5:] or 0) >= cards:

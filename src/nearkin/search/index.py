@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from nearkin.files.archive import write_archive
 from nearkin.search import segments
+from nearkin.search.asking import as_count, as_ids, as_mask, as_radii
 from nearkin.search.building import Builder
 from nearkin.search.contents import pack, unpack
 from nearkin.search.desks import Desks
@@ -19,7 +20,7 @@ from nearkin.search.holdings import Holdings
 from nearkin.search.request import Request
 from nearkin.search.runtime.threads import thread_count
 from nearkin.search.tensors import Home
-from nearkin.search.validation import as_count, as_ids, as_mask, as_radii, is_sparse
+from nearkin.search.validation import is_sparse
 
 _FEW_QUERIES, _FEW_NEIGHBOURS = 16, 256  # more repay an engine for the recent rows
 

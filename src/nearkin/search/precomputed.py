@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.search.asking import as_count, as_mask, as_radii
 from nearkin.search.exhaustive import Exhaustive
 from nearkin.search.index import Neighbors
 from nearkin.search.request import Request
 from nearkin.search.runtime.threads import thread_count
-from nearkin.search.validation import as_count, as_mask, as_radii, is_sparse
+from nearkin.search.validation import is_sparse
 
 _BLOCK_VALUES = 1 << 20
 

@@ -10,8 +10,9 @@ from nearkin.search.engines.panels import PANEL, panel_at
 from nearkin.search.metrics.formulas import measure
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.compiling import kernel
-from nearkin.search.runtime.lanes import bits, first_bit
+from nearkin.search.runtime.lanes import bits
 from nearkin.search.runtime.memory import read, write
+from nearkin.search.runtime.scalars import first_bit
 from nearkin.search.validation import is_sparse
 
 

@@ -3,14 +3,42 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nearkin.search.index import Index
 from nearkin.search.runtime.threads import spans
 from nearkin.table.memory import Memory, merge_equal
+from nearkin.table.ordering import content_order
+from nearkin.table.states import State, ballots, class_numbers, empty_results
 from nearkin.voting import Floats, Longs
 
+USUAL_K = 10
 _MOST_PAIRS = 10**8  # of a stored row and a test row: some seconds of sorting
 _BLOCK_PAIRS = 1 << 21
+
+
+def audit_report(
+    model: Any, state: State, k: int, test: tuple[Floats, Any] | None = None
+) -> pd.DataFrame:
+    """Return a predictor's audit, indexed by position. A `test` is values and targets."""
+    memory, rows, classes = state.memory, state.memory.rows, state.settings.classes
+
+    def numbered(targets: Any) -> Any:
+        return targets if classes is None else class_numbers(classes, targets)
+
+    own, results = memory.entries_by_row(), empty_results(state, len(memory.values))
+    for voters, weights, guide in ballots(state, memory.values, own):
+        results[voters.asked] = model._results(state, voters, weights, guide, own[voters.asked])
+    targets = numbered(rows.targets)
+    order = content_order(memory.values, targets).rows
+    points = None if test is None else (memory.space.embed(test[0])[0], numbered(test[1]))
+    report = pd.DataFrame({"row": rows.frame.index.to_flat_index(), "target": rows.targets})
+    report = report.assign(
+        **model._judge(state, results, targets),
+        conflicting_duplicate=disagreeing_twins(memory.values, targets),
+        shapley=shapley_values(memory, order, targets, k, points),
+    )
+    return report.sort_values("suspicion", ascending=False, kind="stable")
 
 
 def disagreeing_twins(values: Floats, targets: Any) -> Any:

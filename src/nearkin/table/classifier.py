@@ -12,7 +12,8 @@ from nearkin import voting
 from nearkin.parameters import as_row_weights, store_parameters, with_class_weights
 from nearkin.table.frames import listed
 from nearkin.table.memory import Memory, Rows, Voters
-from nearkin.table.predictor import Assessment, Predictor, State
+from nearkin.table.predictor import Predictor
+from nearkin.table.states import Assessment, State
 from nearkin.voting import Floats, Longs
 
 

@@ -11,7 +11,6 @@ from nearkin.search.validation import LARGEST_VALUE
 from nearkin.table.frames import listed
 from nearkin.voting import Floats
 
-UNSEEN = -1
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 

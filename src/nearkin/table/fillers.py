@@ -12,9 +12,10 @@ from nearkin.table.completing import Completer, correlations
 from nearkin.table.learning.members import Effort
 from nearkin.table.learning.plan import in_content_order, learn
 from nearkin.table.memory import Rows, in_use
-from nearkin.table.predictor import Predictor, Settings
+from nearkin.table.predictor import Predictor
 from nearkin.table.regressor import Regressor
 from nearkin.table.space import Space
+from nearkin.table.states import Settings
 from nearkin.voting import Floats
 
 _EFFORT = Effort(rows=10_000, folds=2, steps=80, k=70)

@@ -8,6 +8,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from nearkin.parameters import COUNT, one_of, store_parameters
 from nearkin.table import fillers, growing
+from nearkin.table.accounts import explanations_of
 from nearkin.table.columns import Column, read_columns
 from nearkin.table.fillers import Filler
 from nearkin.table.frames import as_frame, listed
@@ -118,7 +119,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableModel):
         ):
             raise ValueError(f"Row {row!r}, column {column!r} is not one missing cell.")
         model, asked = self._asking(state, place, values[position])
-        (why,) = model._explain(model._assess_values(model._state, frame.iloc[position], asked))
+        assessed = model._assess_values(model._state, frame.iloc[position], asked)
+        (why,) = explanations_of(assessed, model._account)
         found = why._neighbors().rename(
             columns={"target": "value", "adjusted_target": "adjusted_value"}
         )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, number, store_parameters
+from nearkin.search.collecting.ordering import rank_parts
 from nearkin.table.columns import Column, spelling, spellings
 from nearkin.table.explanations import Explanation
 from nearkin.table.frames import listed
@@ -77,7 +78,7 @@ class Lookalikes(Unlabelled):
         explanations = []
         for row, (near, found) in enumerate(zip(distances, positions, strict=True)):
             kept = np.flatnonzero((found >= 0) & (found != own[row]))[:k]
-            kept = kept[np.lexsort((found[kept], near[kept]))]
+            kept = kept[rank_parts(near[None, kept], found[None, kept], k)[0]]
             query = frame.iloc[row : row + 1].copy()
             explanations.append(Explanation(memory, query, values[row], found[kept], near[kept]))
         return explanations

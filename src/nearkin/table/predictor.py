@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,8 @@ from sklearn.utils.validation import column_or_1d
 from nearkin.files.text import printable
 from nearkin.neighbors.groups import number_groups
 from nearkin.parameters import COUNT, FLAG, NONE, RULES, as_row_weights, number, one_of
-from nearkin.search.runtime.threads import spans
-from nearkin.table import audit
+from nearkin.table.accounts import explanations_of
+from nearkin.table.audit import USUAL_K, audit_report
 from nearkin.table.columns import Column
 from nearkin.table.explanations import Explanation
 from nearkin.table.familiarity import Familiarity, UnfamiliarWarning
@@ -21,47 +20,13 @@ from nearkin.table.frames import as_frame, listed
 from nearkin.table.learning.importances import column_importances
 from nearkin.table.learning.members import Effort
 from nearkin.table.learning.plan import in_content_order, learn
-from nearkin.table.learning.tuning import Tuned
 from nearkin.table.memory import Memory, Rows, Voters, in_use
 from nearkin.table.model import TableModel
-from nearkin.table.ordering import content_order
 from nearkin.table.space import METRICS, Space
+from nearkin.table.states import Assessment, Settings, State, ballots, class_numbers, empty_results
 from nearkin.voting import Floats, Longs
 
 _NOTABLE = 0.1  # the share of unfamiliar rows that earns a warning
-_BLOCK_VALUES = 1 << 22
-
-
-class Settings(NamedTuple):
-    tuned: Tuned
-    importances: Floats  # by column in use
-    classes: Any = None  # in order
-
-
-class State(NamedTuple):
-    memory: Memory
-    settings: Settings
-    familiarity: Familiarity
-    row_masses: Floats  # each row's weight, times its class's
-    masses: Floats  # their sum for each entry
-    targets: Any  # by entry, in the subclass's own form
-
-
-class Assessment(NamedTuple):
-    """All that one search tells about some rows."""
-
-    state: State
-    frame: pd.DataFrame
-    values: Floats
-    results: Floats  # each class's chance; or the prediction and the local spread
-    nearest: Floats
-
-    def unfamiliar(self) -> Any:
-        return self.state.familiarity.flags(self.values, self.nearest)
-
-    def reason(self, row: int) -> str:
-        cells = self.frame.iloc[row : row + 1]
-        return self.state.familiarity.reason(self.values[row], self.nearest[row], cells)
 
 
 class Predictor(TableModel):
@@ -98,7 +63,7 @@ class Predictor(TableModel):
             groups = number_groups(number_groups(groups, len(kept))[kept], len(rows.frame))
         columns, values = self._profile(rows)
         classes = self._classes(rows.targets)
-        targets = rows.targets if classes is None else _class_numbers(classes, rows.targets)
+        targets = rows.targets if classes is None else class_numbers(classes, rows.targets)
         training = in_content_order(in_use(columns), values, targets, self._masses(rows), groups)
         space, tuned = learn(training, self, Effort())
         importances = column_importances(training, space, tuned.rule)
@@ -125,38 +90,9 @@ class Predictor(TableModel):
 
     def explain(self, X: Any) -> list[Explanation]:
         """Return, for each row, the neighbours whose weights and targets give its prediction."""
-        return self._explain(self._assess(X))
+        return explanations_of(self._assess(X), self._account)
 
-    def _explain(self, assessed: Assessment) -> list[Explanation]:
-        state, memory = assessed.state, assessed.state.memory
-        explanations: dict[int, Explanation] = {}
-        for voters, weights, guide in self._ballots(state, assessed.values):
-            for line, row in enumerate(voters.asked.tolist()):
-                voting = voters.places[line] > 0
-                entries = voters.entries[line, voting]
-                positions, places = memory.members_of(entries)
-                distances = voters.distances[line, voting][places]
-                order = np.lexsort((positions, distances))
-                positions, places = positions[order], places[order]
-                per_mass = weights[line, voting] / state.masses[entries]
-                votes = {
-                    "weight": per_mass[places] * state.row_masses[positions],
-                    "target": memory.rows.targets[positions],
-                }
-                explanations[row] = Explanation(
-                    memory,
-                    assessed.frame.iloc[row : row + 1].copy(),
-                    assessed.values[row],
-                    positions,
-                    distances[order],
-                    unfamiliar=assessed.reason(row),
-                    **self._account(
-                        state, assessed.results[row], votes, entries[places], guide[line]
-                    ),
-                )
-        return [explanations[row] for row in range(len(explanations))]
-
-    def audit(self, X: Any = None, y: Any = None, k: int = 10) -> Any:
+    def audit(self, X: Any = None, y: Any = None, k: int = USUAL_K) -> Any:
         """Judge each stored row by the others. Returns a frame, the most suspect row first.
 
         Its columns are `row`, `target`, the neighbours' `prediction`, `suspicion`, `contradicted`,
@@ -164,29 +100,12 @@ class Predictor(TableModel):
         `k`-neighbour vote's score on `X` and `y`, or by default on the stored rows in turn.
         """
         COUNT.check("k", k, "audit")
-        return self._fitted().memory.rows.origin.result(self._audit(X, y, k)[0])
-
-    def _audit(self, X: Any, y: Any, k: int) -> tuple[pd.DataFrame, Any]:
         state, test = self._fitted(), None
-        memory, rows, classes = state.memory, state.memory.rows, state.settings.classes
-
-        def numbered(targets: Any) -> Any:
-            return targets if classes is None else _class_numbers(classes, targets)
-
         if X is not None:
-            frame, values = self._read(X, memory)
-            truths = self._labelled(self._first_rows(frame), y, None).targets
-            test = memory.space.embed(values)[0], numbered(truths)
-        targets = numbered(rows.targets)
-        order = content_order(memory.values, targets).rows
-        report = pd.DataFrame({"row": rows.frame.index.to_flat_index(), "target": rows.targets})
-        report = report.assign(
-            **self._judge(state, self._left_out_results(state), targets),
-            conflicting_duplicate=audit.disagreeing_twins(memory.values, targets),
-            shapley=audit.shapley_values(memory, order, targets, k, test),
-        )
-        report = report.sort_values("suspicion", ascending=False, kind="stable")
-        return report.reset_index(drop=True), report.index
+            frame, values = self._read(X, state.memory)
+            test = values, self._labelled(self._first_rows(frame), y, None).targets
+        report = audit_report(self, state, k, test)
+        return state.memory.rows.origin.result(report.reset_index(drop=True))
 
     def is_unfamiliar(self, X: Any) -> Any:
         """Return whether each row is far from, or outside, what was stored."""
@@ -254,7 +173,7 @@ class Predictor(TableModel):
     ) -> State:
         classes = self._classes(rows.targets)
         labels = (
-            np.zeros(len(values), int) if classes is None else _class_numbers(classes, rows.targets)
+            np.zeros(len(values), int) if classes is None else class_numbers(classes, rows.targets)
         )
         memory, masses = (
             Memory(rows, columns, space, values, labels, self.n_jobs, self.device),
@@ -269,40 +188,17 @@ class Predictor(TableModel):
             self._by_entry(memory, labels, masses),
         )
 
-    def _ballots(
-        self, state: State, values: Floats, own: Longs | None = None
-    ) -> Iterator[tuple[Voters, Floats, Floats]]:
-        """Yield some queries' voters, the weights of those entries, and the queries' guide.
-
-        With `own`, the queries are the stored rows, in these entries, and do not vote.
-        """
-        rule, memory = state.settings.tuned.rule, state.memory
-        for block in spans(len(values), _BLOCK_VALUES // memory.index.shape[1]):
-            points, guide = memory.space.embed(values[block])
-            for voters in memory.voters(points, rule.k, None if own is None else own[block]):
-                asked, masses = voters.asked + block.start, state.masses[voters.entries]
-                if own is not None:
-                    masses -= (voters.entries == own[asked, None]) * state.row_masses[asked, None]
-                weights = rule.weigh(voters.distances, voters.places * masses, voters.bandwidths)
-                yield voters._replace(asked=asked), weights, guide[voters.asked]
-
-    def _left_out_results(self, state: State) -> Floats:
-        own, results = state.memory.entries_by_row(), _empty_results(state, len(state.row_masses))
-        for voters, weights, guide in self._ballots(state, state.memory.values, own):
-            results[voters.asked] = self._results(state, voters, weights, guide, own[voters.asked])
-        return results
-
     def _answers(self, values: Floats) -> Any:
         """Return only the predictions, which unlike every class's chance are few."""
         state, answers = self._state, np.empty(len(values))
-        for voters, weights, guide in self._ballots(state, values):
+        for voters, weights, guide in ballots(state, values):
             results, classes = self._results(state, voters, weights, guide), state.settings.classes
             answers[voters.asked] = results[:, 0] if classes is None else classes[results.argmax(1)]
         return answers
 
     def _assess_values(self, state: State, frame: pd.DataFrame, values: Floats) -> Assessment:
-        results, nearest = _empty_results(state, len(values)), np.empty(len(values))
-        for voters, weights, guide in self._ballots(state, values):
+        results, nearest = empty_results(state, len(values)), np.empty(len(values))
+        for voters, weights, guide in ballots(state, values):
             results[voters.asked] = self._results(state, voters, weights, guide)
             nearest[voters.asked] = voters.distances[:, 0]
         return Assessment(state, frame, values, results, nearest)
@@ -360,11 +256,3 @@ class Predictor(TableModel):
     ) -> dict[str, Any]:
         """Return the fields of an explanation that depend on the task."""
         raise NotImplementedError
-
-
-def _empty_results(state: State, rows: int) -> Floats:
-    return np.empty((rows, 2 if state.settings.classes is None else len(state.settings.classes)))
-
-
-def _class_numbers(classes: Any, targets: Any) -> Longs:
-    return pd.Index(classes).get_indexer(targets)

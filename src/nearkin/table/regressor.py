@@ -14,8 +14,9 @@ from nearkin.table.columns import as_numbers
 from nearkin.table.familiarity import number_text
 from nearkin.table.frames import listed
 from nearkin.table.memory import Memory, Voters
-from nearkin.table.predictor import Assessment, Predictor, State
+from nearkin.table.predictor import Predictor
 from nearkin.table.rules import local_spread
+from nearkin.table.states import Assessment, State
 from nearkin.voting import Floats, Longs
 
 _CONTRADICTING = 3.0  # local spreads

@@ -23,10 +23,11 @@ from nearkin.table.learning.tuning import Tuned
 from nearkin.table.lookalikes import Lookalikes
 from nearkin.table.memory import Rows, in_use
 from nearkin.table.outliers import OutlierDetector
-from nearkin.table.predictor import Predictor, Settings
+from nearkin.table.predictor import Predictor
 from nearkin.table.regressor import Regressor
 from nearkin.table.rules import Falloff, Rule
 from nearkin.table.space import Space, table_size
+from nearkin.table.states import Settings
 
 Plain = dict[str, Any]
 

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.runtime.compiling import inline
-from nearkin.search.runtime.lanes import bits, choose, count_bits, splat
+from nearkin.search.runtime.lanes import bits, splat
 from nearkin.search.runtime.memory import load, read, write
+from nearkin.search.runtime.scalars import choose, count_bits
 
 Floats = NDArray[np.float64]
 Labels = NDArray[np.int64]

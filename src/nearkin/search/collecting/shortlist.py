@@ -19,10 +19,7 @@ from nearkin.search.runtime.compiling import inline, subroutine
 from nearkin.search.runtime.lanes import (
     Lanes,
     bits,
-    choose,
     convert,
-    count_bits,
-    first_bit,
     lane_numbers,
     maximum,
     minimum,
@@ -31,6 +28,7 @@ from nearkin.search.runtime.lanes import (
     splat,
 )
 from nearkin.search.runtime.memory import load, load_where, prefetch, read, write
+from nearkin.search.runtime.scalars import choose, count_bits, first_bit
 
 _INFINITE = 0x7FF00000  # the key of infinity
 _BEYOND = 2**31 - 1

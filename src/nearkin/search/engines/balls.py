@@ -16,7 +16,6 @@ from nearkin.search.runtime.lanes import (
     Lanes,
     bits,
     convert,
-    count_bits,
     highest,
     lane_numbers,
     lane_sum,
@@ -25,6 +24,7 @@ from nearkin.search.runtime.lanes import (
     where,
 )
 from nearkin.search.runtime.memory import aligned_empty, load
+from nearkin.search.runtime.scalars import count_bits
 from nearkin.search.runtime.threads import run_tasks
 
 _HIGHEST_ESTIMATE = 1e307

@@ -25,8 +25,9 @@ from nearkin.search.metrics.embeddings import EPSILON
 from nearkin.search.metrics.estimates import Squares
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.compiling import inline, kernel
-from nearkin.search.runtime.lanes import absolute, bits, first_bit, reinterpret, splat
+from nearkin.search.runtime.lanes import absolute, bits, reinterpret, splat
 from nearkin.search.runtime.memory import aligned_empty, is_raised, load, read, write
+from nearkin.search.runtime.scalars import first_bit
 from nearkin.search.stored import SparseStored
 
 _BLOCK = 1024  # rows that every query meets before the next lot, so that they stay in cache

@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from nearkin.search.engines.buckets import MOST_LEVELS, SAMPLED_FOR_A_BUCKET, deal, draw_top
 from nearkin.search.engines.panels import PANEL
 from nearkin.search.runtime.compiling import inline, kernel
-from nearkin.search.runtime.lanes import bits, convert, count_bits, lane_sum, splat
+from nearkin.search.runtime.lanes import bits, convert, lane_sum, splat
 from nearkin.search.runtime.memory import aligned_empty, load, read, write
+from nearkin.search.runtime.scalars import count_bits
 from nearkin.search.runtime.threads import run_tasks, spans
 from nearkin.search.stored import BLOCK_VALUES, scattered
 

@@ -15,8 +15,8 @@ from nearkin.search.metrics.embeddings import EPSILON, Embedding, Floats
 from nearkin.search.metrics.formulas import BOOST, CANCELLING, UNDERFLOWING
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.compiling import inline, method
-from nearkin.search.runtime.lanes import choose
 from nearkin.search.runtime.memory import read, write
+from nearkin.search.runtime.scalars import choose
 from nearkin.search.stored import Csr, SparseStored, as_csr
 
 Row = tuple[NDArray[np.int32], NDArray[Any]]  # its columns, in order, and their values

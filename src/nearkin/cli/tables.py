@@ -1,0 +1,69 @@
+"""From files to tables, and to rows that a fitted model can take."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from nearkin.cli.options import Input, say
+from nearkin.files.contents import Reading
+from nearkin.files.tables import Table, read_blocks, read_whole
+from nearkin.files.text import find_column
+
+_AS_READ = {"category": "text", "ordered": "text", "duration": "time"}
+
+
+def read(path: str, reading: Input) -> Table:
+    table = read_whole(path, reading.options(), say)
+    if table.values.empty:
+        raise ValueError(f"{path} has column names, but no rows.")
+    return table
+
+
+def stored_frame(model: Any) -> pd.DataFrame:
+    return model._fitted().memory.rows.frame
+
+
+def read_new(
+    model: Any, path: str, reading: Input, *, whole: bool = False, target: Any = None
+) -> Iterator[Table]:
+    """Read the model's columns, and any `target`, as they were read in training."""
+    columns = model._state.memory.columns
+    stored = getattr(model, "source_", {}).get("readings", {})
+    like: dict[str, Any] = {}
+    for column in columns:
+        name, kind = str(column.name), _AS_READ.get(column.kind, column.kind)
+        if column.kind != "ignored":
+            like[name] = Reading(
+                *stored.get(name, [kind, None, "na" in map(str.lower, column.levels)])
+            )
+        elif whole:  # kept only for display
+            like[name] = Reading("text") if stored.get(name, ["text"])[0] == "text" else None
+    if target is not None:
+        like[target] = Reading(*stored[target]) if target in stored else None
+    names = {str(column.name): column.name for column in columns}
+    for table in read_blocks(path, reading.options(), say, like, whole=whole):
+        needed = [str(c.name) for c in columns if c.kind != "ignored"] + [target] * (
+            target is not None
+        )
+        for name in set(needed) - set(table.values):
+            try:
+                find_column(name, table.cells)
+            except ValueError as error:
+                raise ValueError(f"{path} lacks a training column. {error}") from None
+        values = table.values.rename(columns=names)
+        plain = model._state.memory.rows.origin.library == "array"
+        yield table._replace(
+            values=values[list(names.values())] if plain and not target else values
+        )
+
+
+def pick(table: Table, lines: list[int] | None) -> Table:
+    if absent := [line for line in lines or () if line not in table.cells.index]:
+        first, last = table.cells.index[[0, -1]]
+        raise ValueError(f"No row is on line {absent[0]}. They run from line {first} to {last}.")
+    return (
+        table._replace(cells=table.cells.loc[lines], values=table.values.loc[lines])
+        if lines
+        else table
+    )

@@ -1,0 +1,67 @@
+"""The short ways that small tables and small batches take give the same answers."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from inspecting import choice_of
+from oracle import assert_nearest, ranked
+
+from nearkin import Index
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_repeated_small_calls(build, rng, metric):
+    X, Q = rng.normal(size=(700, 9)), rng.normal(size=(24, 2, 9))
+    Q[20, 1], Q[21] = 1e7, 1e60  # one that a screen gives up, and some that need the full checks
+    index = build(X, metric)
+    answers = [index.query(pair, 3) for pair in Q]
+    assert bool(index._holdings.desks._free) == hasattr(choice_of(index), "engine")
+    for pair, found in zip(Q, answers, strict=True):
+        assert_nearest(found, ranked(X, pair, metric))
+
+
+def test_a_desk_refuses_what_the_long_way_does(rng):
+    index = Index(rng.normal(size=(50, 2)), "cosine")
+    for _ in range(9):
+        index.query(np.ones((1, 2)), 1), index.query(np.ones((1, 2), int), 1)
+    for bad, k, message in [
+        ([[0, np.nan]], 1, "NaN at row 0, column 1"),
+        ([[1e-200, 0]], 1, "too short"),
+        ([[2**60 + 1, 0]], 1, "would round"),
+        ([[1.0, 1.0]], True, "whole number"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            index.query(np.array(bad), k)
+
+
+def test_a_desk_does_not_outlast_an_update(rng):
+    index, query = Index(1 + rng.random((50, 2))), np.zeros((1, 2))
+    for _ in range(3):
+        (added,) = index.add(query)
+        assert {index.query(query, 1).indices.item() for _ in range(20)} == {added}
+        index.remove(added)
+        assert all(index.query(query, 1).distances.item() > 1 for _ in range(20))
+
+
+def test_threads_do_not_share_a_desk(rng):
+    X, Q = rng.normal(size=(3000, 3)), rng.normal(size=(2000, 3))
+    index = Index(X)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda query: index.query(query[None], 5), Q))
+    assert_nearest([np.vstack(each) for each in zip(*found, strict=True)], index.query(Q, 5))
+
+
+@pytest.mark.parametrize(
+    "metric", ["cosine", "correlation", "canberra", "braycurtis", "nan_euclidean"]
+)
+def test_a_small_index_takes_up_its_engine_without_changing_a_bit(rng, monkeypatch, metric):
+    monkeypatch.setattr("nearkin.search.deferred.ALLOWANCE.left", 1e9)
+    X = np.float32(rng.integers(-1, 3, (600, 3)) * rng.choice([1, 0.3], (600, 1)))
+    X[::7, 1:] = np.nan if metric == "nan_euclidean" else 0
+    index, allowed = Index(X, metric), rng.random(600) < 0.5
+    before = index.query(None, 200, allowed=allowed)
+    assert not choice_of(index).built
+    monkeypatch.setattr("nearkin.search.deferred.ALLOWANCE.left", 1)
+    assert_nearest(index.query(None, 200, allowed=allowed), before)
+    assert choice_of(index).built
