@@ -94,7 +94,7 @@ def _rate(amount: float, job: Callable[[], Any]) -> float:
 
 
 def kernels() -> None:
-    """A limit is the kernel's own arithmetic on registers alone, with no memory and no selection."""
+    """A limit is the kernel's arithmetic on registers alone, with no memory and no selection."""
     print_header("One core, 10⁹ (row, query, column) terms a second", "Search", "Limit", "Share")
     X, Q = normal(200_000, 128, np.float32), Request(normal(240, 128, np.float32, seed=1))
 
