@@ -16,9 +16,12 @@ CHECKED = 100  # queries compared with the oracle
 
 
 def best_time(job: Callable[[], Any], budget: float = 1.0) -> tuple[float, Any]:
-    """Return the best of up to nine runs, as many as fit in `budget` seconds, and the result."""
+    """Return the best time and the result. Up to nine runs are made, or 200 of a tiny job."""
     times: list[float] = []
-    while not times or (len(times) < 9 and sum(times[1:]) + times[-1] < budget * 2):
+    while not times or (
+        (len(times) < 9 or (len(times) < 200 and sum(times) < 0.05))
+        and sum(times[1:]) + times[-1] < budget * 2
+    ):
         result = None
         start = time.perf_counter()
         result = job()

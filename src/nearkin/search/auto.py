@@ -6,6 +6,7 @@ have to look at are counted. Likewise a screen is tried on a few queries, to see
 are fine enough. `costs` turns such counts into times. Nothing is timed, so the choice repeats.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,10 +72,10 @@ class Choice(NamedTuple):
         return found[:2]
 
     def within(self, request: Request, threads: int) -> tuple[Any, Any]:
-        def nearest(asked: Request, room: int) -> Found:
-            return find_nearest(self.engine, asked, room, threads)
+        def nearest_for(queries: int, k: int) -> Any:
+            return partial(find_nearest, self.engine_for(queries, k, threads), threads=threads)
 
-        return find_within(nearest, self.engine.stored.row_count, request)
+        return find_within(nearest_for, self.engine.stored.row_count, request)
 
     def own_rows(self) -> Request:
         return Request(self.engine.stored.table(), self.engine.stored.positions())

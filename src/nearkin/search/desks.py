@@ -26,7 +26,7 @@ _MOST_VALUES, _MOST_SHAPES = 1 << 13, 8
 class _Desk:
     def __init__(self, engine: Engine, queries: Any, k: int) -> None:
         self.metric, self.found = engine.metric, Found.empty(len(queries), k)
-        self.queries = make_queries(self.metric, Request(queries), np.arange(len(queries)))
+        self.queries = make_queries(self.metric, Request(queries.copy()), np.arange(len(queries)))
         self.search = engine.plan(Job(self.metric.gauge, self.queries, self.found), bound)
 
     def answer(self, asked: Any, name: str) -> tuple[Any, Any] | None:

@@ -22,6 +22,7 @@ _GROWTH = 8
 _PILOTS = 24
 
 Nearest = Callable[[Request, int], Found]
+Maker = Callable[[int, int], Nearest]  # for so many queries, with about so many answers each
 
 
 class _Answers(NamedTuple):
@@ -29,15 +30,16 @@ class _Answers(NamedTuple):
     rows: NDArray[np.object_]
 
 
-def find_within(nearest: Nearest, stored: int, request: Request) -> _Answers:
+def find_within(nearest_for: Maker, stored: int, request: Request) -> _Answers:
     """Return the distances and rows within each query's radius, as arrays of arrays."""
     answers = _Answers(np.empty(request.size, object), np.empty(request.size, object))
     if request.size == 0:
         return answers
     pilots = scattered(request.size, _PILOTS)
-    _answer(nearest, stored, request, pilots, _ROOM // _PILOTS // _GROWTH, answers)
+    _answer(nearest_for(0, 1), stored, request, pilots, _ROOM // _PILOTS // _GROWTH, answers)
     if request.size > _PILOTS:
         usual = sorted(map(len, answers.rows[pilots]))[-3]
+        nearest = nearest_for(request.size, max(usual, 1))
         for block in spans(request.size, _ROOM // _LEAST_ROOM):
             others = np.setdiff1d(np.arange(block.start, block.stop), pilots, assume_unique=True)
             _answer(nearest, stored, request, others, _LEAST_ROOM + 2 * usual, answers)

@@ -18,7 +18,7 @@ MOST_ROWS = 2**31 - 2**10  # positions are 32-bit, with room for padding
 EXACT_INTEGERS = 2**53
 _EXACT_SQUARES = float(EXACT_INTEGERS) ** 2
 _FEW_VALUES = 1 << 13  # for more, a dot product would wake threads of its own
-_BLOCK_VALUES = 1 << 18  # fits in a core's cache, so that two passes cost one trip to memory
+_BLOCK_BYTES = 1 << 19  # fits in a core's cache, so that two passes cost one trip to memory
 
 
 def is_sparse(given: Any) -> bool:
@@ -140,7 +140,7 @@ def _first_cell(
         row, column = np.argwhere(marked)[0]
         return block.start + int(row), int(column)
 
-    blocks = spans(len(array), _BLOCK_VALUES // array.shape[1]) if array.size else []
+    blocks = spans(len(array), _BLOCK_BYTES // array[0].nbytes) if array.size else []
     return next(filter(None, run_tasks(search, blocks, threads)), None)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.search.runtime.compiling import inline
-from nearkin.search.runtime.lanes import bits, splat
+from nearkin.search.runtime.lanes import bits, lane_numbers, where
 from nearkin.search.runtime.memory import load, read, write
 from nearkin.search.runtime.scalars import choose, count_bits
 
@@ -34,15 +34,20 @@ def sort_results(distances: Floats, labels: Labels, count: int) -> int:
     Short runs are made by counting how many results precede each.
     """
     source, target = len(distances) // 2, 0
-    write(distances, count, splat(np.inf, RUN))
-    write(labels, count, splat(_LAST_LABEL, RUN))
     for start in range(0, count, RUN):
-        run_distances, run_labels = load(distances, start, RUN), load(labels, start, RUN)
-        for at in range(start, min(start + RUN, count)):
-            distance, label = read(distances, at), read(labels, at)
-            rank = count_bits(bits(precedes(run_distances, run_labels, distance, label)))
-            write(distances, source + start + rank, distance)
-            write(labels, source + start + rank, label)
+        size = min(RUN, count - start)
+        real, ranks = lane_numbers(np.int64, RUN) < size, 0
+        run_distances = where(real, load(distances, start, RUN), np.inf)
+        for at in range(start, start + size):
+            rank = count_bits(bits(run_distances < read(distances, at)))
+            _move(distances, labels, at, source + start + rank)
+            ranks += rank
+        if 2 * ranks == size * (size - 1):  # so no two were equal
+            continue
+        run_labels = where(real, load(labels, start, RUN), _LAST_LABEL)
+        for at in range(start, start + size):
+            ahead = precedes(run_distances, run_labels, read(distances, at), read(labels, at))
+            _move(distances, labels, at, source + start + count_bits(bits(ahead)))
     width = RUN
     while width < count:
         for start in range(0, count, 2 * width):

@@ -28,11 +28,10 @@ from nearkin.search.runtime.lanes import (
     splat,
 )
 from nearkin.search.runtime.memory import load, load_where, prefetch, read, write
-from nearkin.search.runtime.scalars import choose, count_bits, first_bit
+from nearkin.search.runtime.scalars import count_bits, first_bit
 
 _INFINITE = 0x7FF00000  # the key of infinity
 _BEYOND = 2**31 - 1
-_LAST_LANE = 31
 _FLOORS, _CEILINGS, _POSITIONS = range(3)
 
 
@@ -80,7 +79,7 @@ def _enter(
 @inline
 def _climb(ladder: Lanes, ceiling: int) -> Lanes:
     """Insert into a sorted ladder: each rung keeps its key, takes this one, or the one below."""
-    return minimum(ladder, maximum(shift_up(ladder, 1), ceiling))
+    return minimum(ladder, maximum(shift_up(ladder), ceiling))
 
 
 @inline
@@ -108,17 +107,13 @@ def offer_lanes(lists: Shortlists, slot: int, estimates: Lanes, chosen: int, fir
     """List the rows whose bits are set in `chosen`; lane 0 is at position `first`."""
     write(lists.spill, 0, convert(reinterpret(estimates, np.int64) >> 32, np.int32))
     ladder, count = load(lists.ladders, slot * RUNGS, RUNGS), lists.states[slot].count
-    while chosen:  # two at a time, since each climb has to wait for the last
-        lane, chosen = first_bit(chosen), chosen & (chosen - 1)
-        paired = chosen != 0
-        other_lane, chosen = first_bit(chosen | 1 << _LAST_LANE), chosen & (chosen - 1)
+    while chosen:
+        lane = first_bit(chosen)
+        chosen &= chosen - 1
         key = np.int64(read(lists.spill, lane))
-        other = choose(paired, np.int64(read(lists.spill, other_lane)), _INFINITE)
         _enter(lists, slot, count, key, key + 1, first + lane)
-        _enter(lists, slot, count + 1, other, other + 1, first + other_lane)
-        low, high = min(key, other) + 1, max(key, other) + 1
-        ladder = minimum(_climb(ladder, low), maximum(shift_up(ladder, 2), high))
-        count += 1 + paired
+        ladder = _climb(ladder, key + 1)
+        count += 1
     write(lists.ladders, slot * RUNGS, ladder)
     lists.states[slot].count = count
 
@@ -180,9 +175,9 @@ def _prune(batch: Batch, slot: int) -> None:
         lower_cutoff(batch, slot, nth_lowest(lists.entries, ceilings, state.count, lists.wanted))
     positions, entries = _start(lists, slot, _POSITIONS), lists.entries
     highest, count, kept = key_of(state.cutoff), state.count, 0
-    write(entries, floors + count, splat(np.int32(_BEYOND), MOST_OFFERED))
     for first in range(0, count, MOST_OFFERED):
-        staying = bits(load(entries, floors + first, MOST_OFFERED) <= highest)
+        real = lane_numbers(np.int32, MOST_OFFERED) < count - first
+        staying = bits(real & (load(entries, floors + first, MOST_OFFERED) <= highest))
         while staying:
             at = first + first_bit(staying)
             staying &= staying - 1

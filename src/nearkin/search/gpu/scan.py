@@ -61,7 +61,7 @@ class GpuScan(NamedTuple):
             distances, rows = (torch.as_tensor(each).cpu().numpy() for each in found)
             return Found(distances, rows, (rows >= 0).sum(axis=1))
 
-        return find_within(nearest, self.parts[-1].span.stop, request)
+        return find_within(lambda *_: nearest, self.parts[-1].span.stop, request)
 
     def _answer(self, request: Request, k: int) -> tuple[Tensor, Tensor]:
         values, fetch = request.values(), self.card.fetch

@@ -26,7 +26,8 @@ class Metric:
 
     def prepare(self, queries: Any) -> tuple[Any, Any, Floats]:
         """Return queries' values and points as kernels take them, and each one's slack."""
-        values = np.array(queries.toarray() if is_sparse(queries) else queries, float, order="C")
+        values = np.asarray(queries.toarray() if is_sparse(queries) else queries, float, "C")
+        values = values if values.flags.behaved else values.copy()  # one type, for the kernels
         points = self.embedding(values)
         floor = self.gauge.estimator.floor * max(1.0, self.gauge.unit)
         if points is values:  # the identity has no error

@@ -235,16 +235,15 @@ def reinterpret(_typing: Any, value: Any, dtype: Any) -> Any:
     )
 
 
-@intrinsic(prefer_literal=True)
-def shift_up(_typing: Any, lanes: Any, places: Any) -> Any:
-    """Move each value some lanes up. The first lanes become zero, and the last values are lost."""
-    first = lanes.count - places.literal_value
+@intrinsic
+def shift_up(_typing: Any, lanes: Any) -> Any:
+    """Move each value one lane up; lane 0 becomes zero and the last value is lost."""
 
     def emit(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        picks = range(first, first + lanes.count)
+        picks = range(lanes.count - 1, 2 * lanes.count - 1)
         return shuffle(builder, values[0].type(None), values[0], picks)
 
-    return lanes(lanes, places), emit
+    return lanes(lanes), emit
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
