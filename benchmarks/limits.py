@@ -1,6 +1,5 @@
 """One query at a time, two threads beside one, and the kernels beside the processor's limit."""
 
-import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,7 +10,6 @@ from benchmarks import peers
 from benchmarks.datasets import normal
 from benchmarks.measuring import best_time, oracle, print_header, print_row, seconds
 from nearkin import Index
-from nearkin.search import auto
 from nearkin.search.collecting.batch import Found
 from nearkin.search.engines.direct import DirectScan
 from nearkin.search.engines.engine import Job
@@ -23,7 +21,7 @@ from nearkin.search.running import find_nearest, make_queries
 from nearkin.search.runtime.compiling import kernel
 from nearkin.search.runtime.memory import load, load_bytes, read, write
 
-K, _ROUNDS, _STEPS = peers.K, 8, 1 << 20
+K, _ROUNDS, _STEPS = peers.K, 8, 1 << 22
 
 
 def _best_of_turns(*jobs: Callable[[], Any]) -> np.ndarray:
@@ -89,55 +87,53 @@ def _only_squaring(values: np.ndarray, steps: int) -> None:
     write(values, 64, total)
 
 
-def _rate(amount: float, job: Callable[[], Any]) -> float:
-    return amount / min(timeit.repeat(job, number=1, repeat=_ROUNDS)) / 1e9
+def _compare(name: str, terms: float, search: Any, limit_terms: float, limit: Any) -> None:
+    rates = np.array([terms, limit_terms]) / _best_of_turns(search, limit) / 1e9
+    print_row(name, *(f"{rate:.3g}" for rate in rates), f"{rates[0] / rates[1]:.0%}")
+
+
+def _engine(X: np.ndarray, metric: str, algorithm: str) -> Any:
+    return Index(X, metric, algorithm)._holdings.segments[0].whole.engine
 
 
 def kernels() -> None:
     """A limit is the kernel's arithmetic on registers alone, with no memory and no selection."""
-    print_header("One core, 10⁹ (row, query, column) terms a second", "Search", "Limit", "Share")
+    print_header("Kernel, on one core", "Search", "Limit", "Share")
     X, Q = normal(200_000, 128, np.float32), Request(normal(240, 128, np.float32, seed=1))
-
-    def report(name: str, rate: float, limit: float) -> None:
-        print_row(name, f"{rate:.3g}", f"{limit:.3g}", f"{rate / limit:.0%}")
-
     screens = [("8-bit", BYTES, "l2")] * HAS_BYTE_PRODUCTS
     for name, coding, metric in [
         *screens,
         ("16-bit", SHORTS, "l2"),
         ("Manhattan", DIFFERENCES, "l1"),
     ]:
-        built = Index(X, metric, "brute")._holdings.segments[0].whole.engine
-        scan, words = (
-            ScreenedScan(built.stored, built.metric, coding, 2),
-            np.ones(128, coding.word_type),
-        )
-        terms = _STEPS * 6 * TILE_BYTES / coding.code_type.itemsize
-        limit = _rate(terms, lambda: _only_scoring(coding.scoring, words, _STEPS))
-        report(
+        built, words = _engine(X, metric, "brute"), np.ones(128, coding.word_type)
+        scan = ScreenedScan(built.stored, built.metric, coding, 2)
+        _compare(
             f"{name} screen, 200,000 x 128",
-            _rate(X.size * Q.size, lambda: find_nearest(scan, Q, K, 1)),
-            limit,
+            X.size * Q.size,
+            lambda: find_nearest(scan, Q, K, 1),
+            _STEPS * 6 * TILE_BYTES / coding.code_type.itemsize,
+            lambda: _only_scoring(coding.scoring, words, _STEPS),
         )
-    limit = _rate(_STEPS * 64, lambda: _only_squaring(np.ones(128), _STEPS))
-    built = Index(X)._holdings.segments[0].whole.engine
+    floats = _STEPS * 64, lambda: _only_squaring(np.ones(128), _STEPS)
+    built = _engine(X, "l2", "brute")
     direct = DirectScan(built.stored, built.metric, 2)
-    report(
+    _compare(
         "Direct scan, 200,000 x 128",
-        _rate(X.size * Q.size, lambda: find_nearest(direct, Q, K, 1)),
-        limit,
+        X.size * Q.size,
+        lambda: find_nearest(direct, Q, K, 1),
+        *floats,
     )
     for columns in 3, 8:
-        tree = auto.choose_engine(
-            "kd_tree", normal(10**6, columns), Index(np.eye(columns))._build.metric, 2
-        ).engine
+        tree = _engine(normal(10**6, columns), "l2", "kd_tree")
         asked = Request(normal(300_000 // columns**2, columns, seed=1))
         queries = make_queries(tree.metric, asked, np.arange(asked.size))
         terms = columns * tree.search(Job(tree.metric.gauge, queries, Found.empty(asked.size, K)))
-        report(
+        _compare(
             f"kd-tree, 1,000,000 x {columns}",
-            _rate(terms, lambda: find_nearest(tree, asked, K, 1)),
-            limit,
+            terms,
+            lambda: find_nearest(tree, asked, K, 1),
+            *floats,
         )
 
 

@@ -1,4 +1,4 @@
-"""Compile the GPU kernels for a card that need not be there, and print what came out as JSON.
+"""Compile each launch of the GPU kernels for a card that need not be there, and print the results.
 
 It runs as a program, since a process that has Triton's interpreter on cannot compile.
 """
@@ -8,65 +8,65 @@ import re
 import subprocess
 import sys
 import tempfile
+from types import SimpleNamespace
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
 from nearkin.search.gpu import card, formulas, screen
 
+launched = []
+run = triton.JITFunction.run
+triton.JITFunction.run = lambda *args, **options: launched.append(
+    run(*args, **options | {"warmup": True})  # which compiles, and stops there
+)
 
-def compiled(kernel, capability, pointers, constants, **options):
-    signature = dict.fromkeys(kernel.arg_names, "i32") | pointers
-    signature |= dict.fromkeys(constants, "constexpr")
-    aligned = {(kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in pointers}
-    source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-    built = triton.compile(source, GPUTarget("cuda", capability, 32), options | card.UNFUSED)
+
+def pretend(capability, tiles):
+    driver = SimpleNamespace(
+        get_current_device=lambda: capability,
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+    )
+    triton.runtime.driver.set_active(driver)
+    return card.Card(torch.device("cpu"), tiles, 0)
+
+
+def last_launch():
+    built = launched[-1]
     with tempfile.NamedTemporaryFile() as file:
         file.write(built.asm["cubin"])
         file.flush()
         tool = triton.knobs.nvidia.cuobjdump.path
         usage = subprocess.check_output([tool, "-res-usage", file.name], text=True)
-        machine_code = subprocess.check_output([tool, "-sass", file.name], text=True)
-    return {
-        "shared": built.metadata.shared,
-        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
-        "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
-        "ptx": built.asm["ptx"],
-        "machine_code": machine_code,
-    }
+    spilled = int(re.search(r"STACK:(\d+)", usage)[1])
+    return {"shared": built.metadata.shared, "spilled": spilled, "ptx": built.asm["ptx"]}
 
 
-def screens(capability, tiles):
-    pointers = {"halves": "*fp16", "starts": "*fp32", "queries": "*fp16", "scores": "*fp32"}
-    for width, step, group in (32, 32, 64), (128, 128, 128), (768, 64, 32):
-        shape = {"tile_queries": tiles.screen_queries, "tile_rows": tiles.screen_rows}
-        constants = {"width": width, "step": step, "group": group, **shape}
-        options = {"num_warps": tiles.screen_warps, "num_stages": tiles.screen_stages}
-        built = compiled(screen.lowest_scores_kernel, capability, pointers, constants, **options)
-        yield f"screen {width}", built
+def screens(pretended):
+    for width, group in (16, 32), (32, 64), (128, 128), (768, 32):
+        halves = torch.zeros((512, width), dtype=torch.float16)
+        screen.lowest_scores(pretended, halves, torch.zeros(512), halves[:1], group)
+        yield f"screen {width}", last_launch()
 
 
-def exact_kernels(capability, tiles):
-    shared = {"panels": "*fp32", "is_open": "*i1", "queries": "*fp64", "keys": "*i64"}
-    for kind in formulas.KINDS.values():
-        weighted = kind in ("euclidean", "chebyshev")
-        pointers = shared | ({"weights": "*fp64"} if weighted else {})
-        constants = {"kind": kind, "group": 32} | ({} if weighted else {"weights": None})
-        first = constants | {"tile_queries": tiles.direct_queries, "tile_rows": tiles.rows}
-        second = constants | {"tile_groups": tiles.pairs // 32}
-        for name, *specified in [
-            ("first", formulas.lowest_keys_kernel, capability, pointers, first),
-            (
-                "second",
-                formulas.keys_in_groups_kernel,
-                capability,
-                pointers | {"groups": "*i64"},
-                second,
-            ),
-        ]:
-            yield f"{kind} {name}", compiled(*specified)
+def exact_kernels(pretended):
+    queries = torch.zeros((1, 1), dtype=torch.float64)
+    for number, kind in enumerate(formulas.KINDS.values()):
+        formula = formulas.Formula(kind, queries[0] if kind in ("euclidean", "chebyshev") else None)
+        panels = torch.zeros((16, 1, 32), dtype=(torch.float32, torch.float64)[number % 2])
+        stored, group = (
+            (pretended, formula, panels, torch.ones(512, dtype=torch.bool)),
+            32 << number % 3,
+        )
+        formulas.lowest_keys(*stored, queries, group)
+        yield f"{kind} first", last_launch()
+        formulas.keys_in_groups(*stored, queries, queries.long(), group)
+        yield f"{kind} second", last_launch()
 
 
-if __name__ == "__main__":
-    hopper = [*screens(90, card.ROOMY_TILES), *exact_kernels(90, card.ROOMY_TILES)]
-    json.dump({"hopper": dict(hopper), "ada": dict(screens(89, card.SMALL_TILES))}, sys.stdout)
+hopper = pretend(90, card.ROOMY_TILES)
+results = {"hopper": dict([*screens(hopper), *exact_kernels(hopper)])}
+results["ada"] = dict(screens(pretend(89, card.SMALL_TILES)))
+json.dump(results, sys.stdout)

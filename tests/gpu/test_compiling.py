@@ -16,14 +16,14 @@ def test_kernels_compile_to_tensor_cores_and_to_unfused_float64(gpu):
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     cards = json.loads(subprocess.check_output([sys.executable, program], env=environment))
     for card, shared_limit, multiplying in (
-        ("hopper", 227 << 10, "HGMMA"),
-        ("ada", 99 << 10, "HMMA"),
+        ("hopper", 227 << 10, "wgmma.mma_async"),
+        ("ada", 99 << 10, "mma.sync"),
     ):
         for name, built in cards[card].items():
             assert built["shared"] <= shared_limit
             assert built["spilled"] <= 16
             if name.startswith("screen"):
-                assert multiplying in built["machine_code"]
+                assert multiplying in built["ptx"]
             else:  # ".rn" also forbids the assembler to fuse them
                 used = set(
                     re.findall(r"\b(?:add|sub|mul|mad|fma|div|rcp|r?sqrt)\S*f64", built["ptx"])

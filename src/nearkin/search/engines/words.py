@@ -67,10 +67,13 @@ def _byte_products(builder: Any, scores: Any, rows: Any, query: Any) -> Any:
 def _byte_differences(builder: Any, scores: Any, rows: Any, query: Any) -> Any:
     """Emit `psadbw` on x86, where LLVM does not find it unaided, and plain code elsewhere."""
 
-    def emit(*sides: Any) -> Any:
+    def emit(total: Any, *sides: Any) -> Any:
         left, right = (_as_codes(builder, side, 8) for side in sides)
         if _X86:
-            return call_external(builder, f"llvm.x86.{_PSADBW}", sides[0].type, left, right)
+            sums = call_external(builder, f"llvm.x86.{_PSADBW}", total.type, left, right)
+            # An empty instruction keeps LLVM from regrouping the sums, which spills registers.
+            kept, signature = builder.sub(total, sums), ir.FunctionType(total.type, [total.type])
+            return builder.asm(signature, "", "=v,0", [kept], side_effect=False)
         larger, smaller = (
             call_external(builder, f"llvm.{name}.{suffix(left.type)}", left.type, left, right)
             for name in ("umax", "umin")
@@ -79,9 +82,9 @@ def _byte_differences(builder: Any, scores: Any, rows: Any, query: Any) -> Any:
         for width in (16, 32, 64):
             wide = ir.VectorType(ir.IntType(width), sums.type.count)
             sums = _add_pairs(builder, builder.zext(sums, wide))
-        return sums
+        return builder.sub(total, sums)
 
-    return builder.sub(scores, _by_register(builder, emit, rows, query))
+    return _by_register(builder, emit, scores, rows, query)
 
 
 def _operation(instructions: Callable[..., Any]) -> Any:

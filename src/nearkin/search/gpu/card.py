@@ -45,9 +45,9 @@ class Card(NamedTuple):
         if triton.knobs.runtime.interpret:
             return cls(torch.device("cpu"), INTERPRETED_TILES, 1 << 27)
         device = torch.empty(0, device=name).device  # with its number
-        facts = torch.cuda.get_device_properties(device)
-        roomy = facts.shared_memory_per_block_optin >= _ROOMY_SHARED_BYTES
-        return cls(device, ROOMY_TILES if roomy else SMALL_TILES, facts.total_memory // 8)
+        facts = triton.runtime.driver.active.utils.get_device_properties(device.index)
+        tiles = ROOMY_TILES if facts["max_shared_mem"] >= _ROOMY_SHARED_BYTES else SMALL_TILES
+        return cls(device, tiles, torch.cuda.get_device_properties(device).total_memory // 8)
 
     def free_bytes(self) -> int:
         if self.device.type == "cpu":

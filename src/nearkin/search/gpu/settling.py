@@ -94,7 +94,7 @@ class Search(NamedTuple):
             self._measure(queries, asked, chosen[:, :-1], best)
             last = best.keys[asked, -1].view(torch.float64)  # NaN if there is none
             floors = frame.floors(lowest[:, -1], coded, self.part.rounding)
-            proved = (torch.fmin(last, limits[asked]) < floors) | (floors == math.inf)
+            proved = (torch.fmin(last, limits[asked]) < floors) | lowest[:, -1].isinf()
             left = (~proved).nonzero()[:, 0]
             asked, scores, coded = asked[left], scores[left], Halves(*(f[left] for f in coded))
         return asked
