@@ -1,5 +1,7 @@
 """Shards give the answers of one index, to the last bit. These run on Dask's local scheduler."""
 
+from collections import Counter
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -142,8 +144,35 @@ def test_a_folder_of_parquet_files(rng, tmp_path):
         distributed.Index(tmp_path)
     with pytest.raises(ValueError, match="Q has no column 'b'"):
         index.query(table[["a"]])
-    with pytest.raises(FileNotFoundError, match="no folder"):
-        distributed.Index(tmp_path / "absent")
+    (tmp_path / "empty").mkdir()
+    for name in "absent", "empty":
+        with pytest.raises((FileNotFoundError, ValueError), match="not a folder of readable"):
+            distributed.Index(tmp_path / name)
+
+
+def test_a_few_columns_of_a_wide_partitioned_folder(rng, tmp_path):
+    table = pd.DataFrame(rng.random((240, 9))).add_prefix("x").assign(part=np.arange(240) // 40)
+    table["kind"] = pd.array(rng.integers(0, 3, 240), "Int64")
+    table.to_parquet(tmp_path, partition_cols=["part"])
+    X, y = table[["x0", "part"]].to_numpy(), table.kind.to_numpy(int)
+    model = distributed.KNeighborsClassifier(columns=["x0", "part"]).fit(tmp_path, "kind")
+    one = neighbors.KNeighborsClassifier().fit(X, y)
+    assert_array_equal(model.predict(tmp_path), one.predict(X))
+    assert model.score(tmp_path, "kind") == one.score(X, y)
+
+
+def test_no_step_is_done_twice(rng, monkeypatch):
+    calls = Counter()
+
+    def count(module, name):
+        original = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a: (calls.update([name]), original(*a))[1])
+
+    count(distributed.shards, "_divided")
+    count(distributed.answering, "_search")
+    X = rng.random((900, 2))
+    distributed.Index(da.from_array(X, 300)).query(X[:10])
+    assert calls == {"_divided": 3, "_search": 2 * 5}
 
 
 def test_bad_input_names_its_cause():
@@ -156,7 +185,7 @@ def test_bad_input_names_its_cause():
         (lambda: distributed.Index(da.from_array(X, CHUNKS)), "from row 404 has NaN at row 1"),
         (lambda: distributed.Index(da.zeros(5)), "must be 2-D"),
         (lambda: distributed.Index(da.zeros((0, 2))), "at least one row"),
-        (lambda: distributed.Index(stamps), "Column 't' of X has the integer"),
+        (lambda: distributed.Index(stamps), "Column 't' of X.* has the integer"),
         (lambda: distributed.Index(da.zeros((5, 2)), "cosin"), "Did you mean"),
         (lambda: index.query(da.zeros((5, 3))), "Q has 3 columns"),
         (lambda: index.query(X[400:410]), "Q has NaN at row 5"),
@@ -215,6 +244,8 @@ def test_any_model_predicts_over_a_frame():
 
 def test_any_model_predicts_over_an_array(rng):
     X = rng.random((900, 2))
+    with pytest.raises(ValueError, match="a row for each"):
+        distributed.predict(neighbors.NearestNeighbors().fit(X), da.from_array(X), "kneighbors")
     for y in X[:, 0], X:
         for model in neighbors.KNeighborsRegressor(), LinearRegression():
             found = distributed.predict(model.fit(X, y), da.from_array(X, CHUNKS))

@@ -1,11 +1,13 @@
 """Real worker processes, on loopback."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
 
 import cloudpickle
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import pandas as pd
@@ -52,6 +54,14 @@ def test_a_worker_killed_during_a_query_changes_nothing(client, rng, tmp_path):
     assert_nearest(index.query(Q, 10), nearkin.Index(X).query(Q, 10))
     client.wait_for_workers(2, timeout=120)
     assert len(before - set(client.run(os.getpid).values())) == 1
+
+
+def test_a_lazy_answer_outlives_its_index(client, rng):
+    X = rng.random((9000, 2))
+    rows = da.from_array(X, (3000, -1))
+    found = nearkin.distributed.Index(rows).query(rows, 3, allowed=rows[:, 0] >= 0)
+    gc.collect()
+    assert_nearest(dask.compute(*found), nearkin.Index(X).query(X, 3))
 
 
 def test_a_model_reaches_each_worker_once(client, tmp_path):

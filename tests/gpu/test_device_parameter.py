@@ -44,6 +44,14 @@ def test_tensors_are_answered_in_kind(gpu, tensor, rng):
     assert_within([[line.cpu() for line in each] for each in within], expected, 0.6)
 
 
+def test_a_tensor_that_numpy_cannot_hold(gpu, tensor, rng):
+    rows = tensor(rng.normal(size=(40, 2))).bfloat16().requires_grad_()
+    X = rows.detach().float().cpu().numpy()
+    assert_nearest(neighbors.KDTree(rows, device=gpu).query(rows, 2), ranked(X, X))
+    for model in neighbors.KNeighborsRegressor(1), nearkin.Regressor(1, learn=False):
+        assert_array_equal(model.set_params(device=gpu).fit(rows, rows[:, 0]).predict(X), X[:, 0])
+
+
 def test_cupy_arrays_are_answered_in_kind(gpu, tensor, rng, monkeypatch):
     import torch
 

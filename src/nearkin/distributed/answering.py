@@ -47,15 +47,15 @@ def nearest(shards: Shards, regions: Lazy, batch: Lazy, k: int, allowed: Lazy) -
         return [task(_search, shard, errand, k, allowed) for errand, shard in pairs]
 
     homes = task(_homes, batch, regions)
-    answer = task(_merged, batch, None, ask(task(_home_errands, batch, homes, regions)), k)
+    answer = task(_merged, batch, k, None, *ask(task(_home_errands, batch, homes, regions)))
     if len(shards.held) == 1:
         return answer
-    return task(_merged, batch, answer, ask(task(_errands, batch, regions, homes, answer)), k)
+    return task(_merged, batch, k, answer, *ask(task(_errands, batch, regions, homes, answer)))
 
 
 def within(shards: Shards, regions: Lazy, batch: Lazy, allowed: Lazy) -> Lazy:
     pairs = zip(_each(task(_errands, batch, regions), len(shards.held)), shards.held, strict=True)
-    return task(_joined, batch, [task(_sweep, shard, errand, allowed) for errand, shard in pairs])
+    return task(_joined, batch, *(task(_sweep, shard, errand, allowed) for errand, shard in pairs))
 
 
 def without_own(batch: Batch, answer: Answer) -> Answer:
@@ -114,7 +114,7 @@ def _search(shard: Shard, errand: Errand, k: int, allowed: Any) -> Answer | None
     return Answer(lines, distances, np.where(rows < 0, -1, shard.ids[rows]), targets)
 
 
-def _merged(batch: Batch, so_far: Answer | None, parts: list[Answer | None], k: int) -> Answer:
+def _merged(batch: Batch, k: int, so_far: Answer | None, *parts: Answer | None) -> Answer:
     count, found = len(batch.queries), [part for part in parts if part is not None]
     fields: list[Any]
     if so_far is not None:
@@ -150,7 +150,7 @@ def _sweep(shard: Shard, errand: Errand, allowed: Any) -> Answer:
     return Answer(lines, np.concatenate(distances), shard.ids[np.concatenate(rows)])
 
 
-def _joined(batch: Batch, parts: list[Answer]) -> Answer:
+def _joined(batch: Batch, *parts: Answer) -> Answer:
     lines, distances, ids = map(np.concatenate, zip(*(part[:3] for part in parts), strict=True))
     if batch.first_own is not None:
         others = ids != lines + batch.first_own

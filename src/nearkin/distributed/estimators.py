@@ -2,9 +2,12 @@
 
 from typing import Any, Self
 
+import dask
 import dask.array as da
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
@@ -12,7 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin import voting
 from nearkin.distributed.answering import Answer
 from nearkin.distributed.index import Index, gathered
-from nearkin.distributed.sources import is_lazy, opened, selected, with_lengths
+from nearkin.distributed.sources import (
+    as_array,
+    is_lazy,
+    opened,
+    plain_dtype,
+    selected,
+    with_lengths,
+)
 from nearkin.distributed.tasks import constant, fetch, task
 from nearkin.parameters import COUNT, check_parameters, store_parameters
 from nearkin.search.index import Neighbors
@@ -44,15 +54,16 @@ class _Voting(BaseEstimator):
         check_parameters(self, n_neighbors=COUNT)
         options, X = self.get_params(), opened(X)
         del options["n_neighbors"], options["weights"]
-        if np.isscalar(y) and hasattr(X, "columns"):
-            X, y = X.drop(columns=[y], errors="ignore"), selected(X, [y], "X")[y]
-        y = y.map_partitions(np.asarray) if hasattr(y, "map_partitions") else y
-        y = with_lengths(y) if is_lazy(y) else da.from_array(np.asarray(y), -1, name=False)
-        if y.ndim != 1:
-            raise ValueError(f"y must hold one target for each row, but has shape {y.shape}.")
+        X, y = _apart(X, y)
         self.index_ = Index(X, **options, _targets=self._learn(y))
         self.n_samples_fit_, self.n_features_in_ = self.index_.shape
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy, or R². It brings the predictions and `y` to the client."""
+        X, y = _apart(opened(X), y)
+        measure = accuracy_score if is_classifier(self) else r2_score
+        return measure(*dask.compute(y, self.predict(X)), sample_weight=sample_weight)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None) -> Neighbors:
         """Return the distances and global row numbers of each row's nearest training rows."""
@@ -80,6 +91,8 @@ class KNeighborsClassifier(ClassifierMixin, _Voting):
     collection are a Dask array, and `X=None` predicts each training row from the others.
     """
 
+    score = _Voting.score
+
     def predict(self, X: Any) -> Any:
         """Return the class with the most votes; of equals, the first in `classes_`."""
         check_is_fitted(self, "index_")
@@ -99,6 +112,8 @@ class KNeighborsClassifier(ClassifierMixin, _Voting):
 class KNeighborsRegressor(RegressorMixin, _Voting):
     """Predict the mean target of the k nearest rows in a cluster. See `KNeighborsClassifier`."""
 
+    score = _Voting.score
+
     def predict(self, X: Any) -> Any:
         """Return the weighted mean of the neighbours' targets."""
         check_is_fitted(self, "index_")
@@ -109,9 +124,22 @@ class KNeighborsRegressor(RegressorMixin, _Voting):
         return y.map_blocks(_numbers_in, self._dtype, meta=np.empty(0, self._dtype))
 
 
-def _classes_in(chunk: Any) -> Any:
-    import pandas as pd
+def _apart(X: Any, y: Any) -> tuple[Any, da.Array]:
+    if np.isscalar(y) and hasattr(X, "columns"):
+        X, y = X.drop(columns=[y], errors="ignore"), selected(X, [y], "X")[y]
+    if hasattr(y, "map_partitions"):
+        y = as_array(y, _targets_in, plain_dtype(y.dtype) if y.ndim == 1 else object)
+    y = with_lengths(y) if is_lazy(y) else da.from_array(np.asarray(y), -1, name=False)
+    if y.ndim != 1:
+        raise ValueError(f"y must hold one target for each row, but has shape {y.shape}.")
+    return X, y
 
+
+def _targets_in(part: Any, _first: int) -> Any:
+    return part.to_numpy(object if part.hasnans else plain_dtype(part.dtype))
+
+
+def _classes_in(chunk: Any) -> Any:
     if pd.isna(chunk).any():
         raise ValueError("y has a missing label. Drop those rows, or fill it in.")
     check_classification_targets(np.asarray(chunk))

@@ -10,7 +10,15 @@ import numpy as np
 from nearkin.distributed import answering
 from nearkin.distributed.answering import Batch
 from nearkin.distributed.shards import estimate_spread, make_shards
-from nearkin.distributed.sources import as_table, chunks_of, cut, is_lazy, opened, selected
+from nearkin.distributed.sources import (
+    as_table,
+    chunks_of,
+    cut,
+    is_lazy,
+    opened,
+    selected,
+    with_lengths,
+)
 from nearkin.distributed.tasks import Lazy, constant, fetch, keep, task, thread_total
 from nearkin.search.asking import as_count, as_mask, as_radii
 from nearkin.search.building import Builder
@@ -157,7 +165,7 @@ class Index:
 
     def _mask(self, allowed: Any) -> Lazy:
         if is_lazy(allowed):
-            return task(as_mask, allowed, len(self))
+            return task(as_mask, with_lengths(allowed).rechunk(-1).to_delayed().flat[0], len(self))
         return None if allowed is None else constant(as_mask(allowed, len(self)))
 
     def _gathered(

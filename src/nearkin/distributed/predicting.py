@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.distributed.sources import opened, with_lengths
 from nearkin.distributed.tasks import constant, keep
+from nearkin.search.validation import is_sparse
 
 
 def predict(model: Any, X: Any, method: str = "predict") -> Any:
@@ -52,14 +53,21 @@ def _first_of(heads: Any) -> Any:
     raise ValueError("X has no rows.")
 
 
+def _results(rows: Any, model: Any, method: str) -> Any:
+    results = getattr(model, method)(rows)
+    if getattr(results, "shape", ())[:1] != (len(rows),) or is_sparse(results):
+        raise ValueError(f"{method} does not return a dense array or a frame with a row for each.")
+    return results
+
+
 def _on_array(rows: Any, model: Any, method: str, empty: Any) -> Any:
-    return np.asarray(getattr(model, method)(rows)) if len(rows) else empty["like"]
+    return np.asarray(_results(rows, model, method)) if len(rows) else empty["like"]
 
 
 def _on_frame(frame: pd.DataFrame, model: Any, method: str, empty: Any) -> Any:
     if len(frame) == 0:
         return empty["like"]
-    result = getattr(model, method)(frame)
+    result = _results(frame, model, method)
     if isinstance(result, pd.DataFrame | pd.Series):
         return result.set_axis(frame.index)
     if np.ndim(result) == 1:

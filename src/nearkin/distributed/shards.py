@@ -74,7 +74,7 @@ def make_shards(
         groups = [[task(_whole, *chunk)] for chunk in chunks]
     del chunks  # or the workers would go on holding them
     settings = constant(options)
-    held = keep([task(_build, pieces, settings) for pieces in groups])
+    held = keep([task(_build, settings, *pieces) for pieces in groups])
     del groups
     return Shards(held, fetch([task(getattr, shard, "region") for shard in held]))
 
@@ -113,7 +113,7 @@ def _divided(rows: Any, first: int, targets: Any, cuts: Cut | None) -> list[list
     ]
 
 
-def _build(pieces: list[Any], options: dict[str, Any]) -> Shard:
+def _build(options: dict[str, Any], *pieces: list[Any]) -> Shard:
     tables, numbers, labels = zip(*pieces, strict=True)
     rows, ids = np.concatenate(tables), np.concatenate(numbers)
     targets = None if labels[0] is None else np.concatenate(labels)

@@ -1,7 +1,7 @@
 """From whatever holds the rows to a Dask array of whole rows, in chunks of known length."""
 
 import os
-from pathlib import Path
+from itertools import accumulate
 from typing import Any
 
 import dask
@@ -9,7 +9,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 
-from nearkin.distributed.tasks import Lazy, chunk_bytes
+from nearkin.distributed.tasks import Lazy, chunk_bytes, fetch, task
 from nearkin.search.validation import as_rows, check_shape, is_sparse
 
 
@@ -21,12 +21,10 @@ def opened(given: Any) -> Any:
     """Return a folder of Parquet files as a Dask frame, and anything else as it is."""
     if not isinstance(given, str | os.PathLike):
         return given
-    if "://" not in str(given) and "*" not in str(given) and not Path(given).exists():
-        raise FileNotFoundError(f"There is no folder or file {given}.")
-    frame = dd.read_parquet(given)
-    if len(frame.columns) == 0:
-        raise ValueError(f"{given} holds no Parquet files.")
-    return frame
+    try:
+        return dd.read_parquet(given)
+    except (ValueError, FileNotFoundError) as error:
+        raise type(error)(f"{given} is not a folder of readable .parquet files. {error}") from None
 
 
 def selected(given: Any, names: list[Any] | None, name: str) -> Any:
@@ -72,24 +70,40 @@ def chunks_of(array: da.Array) -> list[tuple[Lazy, int]]:
     return list(zip(array.to_delayed().ravel(), firsts, strict=True))
 
 
+def as_array(frame: Any, convert: Any, dtype: Any, *arguments: Any) -> da.Array:
+    """Convert each partition of a frame or a series, given it and the number of its first row."""
+    parts = frame.to_delayed()  # Dask may join small files, so only these say how many there are
+    lengths = fetch([task(len, part) for part in parts])
+    return da.concatenate(
+        [
+            da.from_delayed(task(convert, part, first, *arguments), (n, *frame.shape[1:]), dtype)
+            for part, n, first in zip(parts, lengths, accumulate(lengths, initial=0), strict=False)
+        ]
+    )
+
+
+def plain_dtype(dtype: Any) -> np.dtype[Any]:
+    """Return what NumPy holds a pandas type as, given no missing values."""
+    dtype = getattr(dtype, "categories", dtype)
+    dtype = getattr(dtype, "dtype", dtype)
+    dtype = getattr(dtype, "numpy_dtype", dtype)
+    return dtype if isinstance(dtype, np.dtype) else np.dtype(object)
+
+
 def _frame_as_array(frame: dd.DataFrame, name: str) -> da.Array:
     for column, dtype in frame.dtypes.items():
-        if dtype.kind not in "biuf":
+        if plain_dtype(dtype).kind not in "biuf":
             raise ValueError(
-                f"Column {column!r} of {name} holds {dtype}, not numbers. Name the columns to "
-                "search, with `columns`."
+                f"Column {column!r} of {name} holds {dtype}, not numbers. Leave it out, by naming "
+                "the others in `columns`."
             )
-    dtype = np.result_type(*(getattr(each, "numpy_dtype", each) for each in frame.dtypes), "f4")
-    lengths = frame.map_partitions(len).compute()
-    chunks = [
-        da.from_delayed(dask.delayed(_numbers)(part, name, dtype), (n, frame.shape[1]), dtype)
-        for part, n in zip(frame.to_delayed(), map(int, lengths), strict=True)
-    ]
-    return da.concatenate(chunks)
+    dtype = np.result_type(*map(plain_dtype, frame.dtypes), "f4")
+    return as_array(frame, _numbers, dtype, name, dtype)
 
 
-def _numbers(frame: Any, name: str, dtype: np.dtype[Any]) -> Any:
+def _numbers(frame: Any, first: int, name: str, dtype: np.dtype[Any]) -> Any:
     for column in frame.select_dtypes("integer"):  # which floats might round
-        as_rows(frame[[column]].dropna().to_numpy(), f"Column {column!r} of {name}", 1)
+        cells = frame[[column]].fillna(0).to_numpy(plain_dtype(frame[column].dtype))
+        as_rows(cells, f"Column {column!r} of {name}, counted from row {first},", 1)
     plain = all(isinstance(each, np.dtype) for each in frame.dtypes)  # these need no copy
-    return frame.to_numpy(dtype) if plain else frame.to_numpy(dtype, na_value=np.nan)
+    return (frame if plain else frame.astype(dtype)).to_numpy(dtype)

@@ -13,7 +13,11 @@ Lazy = Any  # a `dask.delayed` value
 
 
 def task(function: Callable[..., Any], *arguments: Any) -> Lazy:
-    """Call `function` later. Its name, and no hash of its arguments, makes the key."""
+    """Call `function` later.
+
+    Pass lazy values one by one. Given a list of them, Dask copies all the tasks behind it, and
+    lets go of the results that are being kept for them.
+    """
     return dask.delayed(function, pure=False)(*arguments)
 
 

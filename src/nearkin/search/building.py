@@ -1,6 +1,7 @@
 """What an index fixes when it is made, and from that, how it checks rows and builds on them."""
 
 import copy
+import functools
 import importlib
 from collections.abc import Mapping
 from typing import Any
@@ -76,11 +77,11 @@ class Builder:
 
     def recent_room(self) -> int:
         """Return how many added rows are better measured one by one than built on."""
-        if self.sparse or self.device != "cpu" or ALLOWANCE.left > 0:
-            return 0
-        if "_room" not in vars(self):
-            self._room = int(_RECENT_NANOSECONDS / Costs.of(self.metric, self.zeros(1)).measuring)
-        return self._room
+        return 0 if self.sparse or self.device != "cpu" or ALLOWANCE.left > 0 else self._room
+
+    @functools.cached_property
+    def _room(self) -> int:
+        return int(_RECENT_NANOSECONDS / Costs.of(self.metric, self.zeros(1)).measuring)
 
     def zeros(self, rows: int) -> Any:
         from scipy import sparse

@@ -27,7 +27,10 @@ def on_host(given: Any) -> Any:
     library = library_of(given)
     if library is None:
         return given
-    return given.numpy(force=True) if library == "torch" else given.get()
+    if library == "cupy":
+        return given.get()
+    narrow = given.is_floating_point() and given.itemsize < 4  # NumPy has no bfloat16
+    return (given.float() if narrow else given).numpy(force=True)
 
 
 class Home(NamedTuple):

@@ -10,6 +10,8 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.utils import check_array
 
+from nearkin.search.tensors import on_host
+
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # floats would round them
 
 
@@ -59,7 +61,7 @@ def as_frame(table: Any) -> tuple[pd.DataFrame, Origin]:
         library = "polars" if wrapped.implementation.is_polars() else "pyarrow"
         origin = Origin(library, arrow.schema.remove_metadata())
     else:
-        frame, origin = _from_array(table), Origin("array")
+        frame, origin = _from_array(on_host(table)), Origin("array")
     if frame.columns.has_duplicates:
         raise ValueError(f"Column {frame.columns[frame.columns.duplicated()][0]!r} is repeated.")
     return frame, origin

@@ -11,6 +11,7 @@ from sklearn.utils.validation import column_or_1d
 from nearkin.files.text import printable
 from nearkin.neighbors.groups import number_groups
 from nearkin.parameters import COUNT, FLAG, NONE, RULES, as_row_weights, number, one_of
+from nearkin.search.tensors import on_host
 from nearkin.table.accounts import explanations_of
 from nearkin.table.audit import USUAL_K, audit_report
 from nearkin.table.columns import Column
@@ -155,7 +156,7 @@ class Predictor(TableModel):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         # As objects first, or NumPy would spell a missing label "nan", and drop a mask.
-        given = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)
+        given = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(on_host(y))
         targets = pd.Series(column_or_1d(given, warn=True)).infer_objects().to_numpy(copy=True)
         if len(targets) != len(rows.frame):
             raise ValueError(f"The table has {len(rows.frame):,} rows, but y has {len(targets):,}.")

@@ -91,10 +91,10 @@ def learn_space(
         threads = 1
     # Members run side by side. One thread each also keeps their sums the same on any machine size.
     with threadpool_limits(1, "blas"):
-        prepared = run_tasks(prepare, range(len(folds)), threads, stop if threads > 1 else None)
+        prepared = run_tasks(prepare, range(len(folds)), threads, stop)
         errors = np.sum([[each.additive.error for each, _ in made] for made in prepared], axis=0)
         logarithm = bool(errors.argmin())
-        trained = run_tasks(train, range(len(folds)), threads, stop if threads > 1 else None)
+        trained = run_tasks(train, range(len(folds)), threads, stop)
     best = np.sum([losses for _, losses, _ in trained], axis=0).argmin()
     spaces = [objective.space(path[best], metric) for objective, _, path in trained]
     share = float(np.mean([path[best].share for _, _, path in trained]))
