@@ -53,7 +53,8 @@ class Deferred(NamedTuple):
 
     @property
     def algorithm(self) -> str:
-        return self.built[0].algorithm if self.built else "brute"
+        """Name the engine that larger jobs get, which takes building it."""
+        return self._engine().algorithm
 
     def among(self, allowed: NDArray[np.bool_]) -> "Deferred":
         return self._replace(allowed=allowed, open_rows=int(np.count_nonzero(allowed)))
@@ -73,8 +74,12 @@ class Deferred(NamedTuple):
             each = rows * (_FOR_A_PAIR + _FOR_A_VALUE * columns)
             if ALLOWANCE.spend(_FOR_A_CALL + _FOR_A_COLUMN * columns + request.size * each):
                 return Exhaustive(self._distances, _BLOCK_PAIRS // rows, self.allowed)
+        return self._engine() if self.allowed is None else self._engine().among(self.allowed)
+
+    def _engine(self) -> Searcher:
+        if not self.built:
             self.built.append(self.build(self.rows, self.metric))
-        return self.built[0] if self.allowed is None else self.built[0].among(self.allowed)
+        return self.built[0]
 
     def _distances(self, queries: Any) -> Any:
         queries = np.array(queries.toarray() if is_sparse(queries) else queries, np.float64)

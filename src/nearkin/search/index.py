@@ -221,7 +221,7 @@ class Index:
 
     def __repr__(self) -> str:
         rows, columns = self.shape
-        return f"<Index of {rows:,} x {columns:,} rows, {self.metric}, {self.algorithm}>"
+        return f"<Index of {rows:,} x {columns:,} rows, {self.metric}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the rows and the frozen metric, not a layout that is tuned to this processor."""
