@@ -1,5 +1,6 @@
 """Shards give the answers of one index, to the last bit. These run on Dask's local scheduler."""
 
+import pickle
 from collections import Counter
 
 import dask
@@ -17,6 +18,7 @@ from sklearn.linear_model import LinearRegression
 
 import nearkin
 from nearkin import distributed, neighbors
+from nearkin.distributed.shards import Shard
 
 CHUNKS = (3, 400, 0, 1, 496), -1
 
@@ -159,6 +161,17 @@ def test_a_few_columns_of_a_wide_partitioned_folder(rng, tmp_path):
     one = neighbors.KNeighborsClassifier().fit(X, y)
     assert_array_equal(model.predict(tmp_path), one.predict(X))
     assert model.score(tmp_path, "kind") == one.score(X, y)
+
+
+@pytest.mark.parametrize(
+    ("metric", "algorithm"),
+    [("euclidean", "kd_tree"), ("cosine", "ball_tree"), ("manhattan", "brute")],
+)
+def test_a_shard_travels_whole_and_holds_its_rows_once(rng, metric, algorithm):
+    X = rng.random((9000, 6))
+    pickled = pickle.dumps(Shard(nearkin.Index(X, metric, algorithm), np.arange(9000), None, 0))
+    assert len(pickled) < (2.9 if metric == "cosine" else 1.7) * X.nbytes
+    assert_nearest(pickle.loads(pickled).index.query(X[:9], 3), ranked(X, X[:9], metric))
 
 
 def test_no_step_is_done_twice(rng, monkeypatch):

@@ -25,7 +25,7 @@ from nearkin.search.building import Builder
 from nearkin.search.index import Neighbors
 
 _MOST_REGROUPED_COLUMNS = 24  # with more, a query is usually within reach of every region
-_BATCH_VALUES = 1 << 22  # a batch's queries and answers
+_BATCH_VALUES = 1 << 23  # a batch's queries and answers
 _LEAST_BATCH = 1 << 14  # queries; a few batches for each thread overlap one's waits with another's
 _USUAL_WITHIN = 100  # rows in a radius, for sizing batches
 

@@ -10,6 +10,7 @@ import numpy as np
 from nearkin.distributed.cuts import Cut, Longs, divide, find_cuts
 from nearkin.distributed.sources import chunks_of, cut
 from nearkin.distributed.tasks import Lazy, chunk_bytes, constant, fetch, keep, task, thread_total
+from nearkin.search import transit
 from nearkin.search.building import Builder
 from nearkin.search.index import Index
 from nearkin.search.metrics import covariance
@@ -27,6 +28,13 @@ class Shard:
     def __init__(self, index: Index, ids: Longs, targets: Any, size: int) -> None:
         self.index, self.ids, self.targets, self.size = index, ids, targets, size
         self.region = Region.around(index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Dask pickles a shard to spill it to disk, or to share out the work."""
+        return vars(self) | {"index": transit.packed(self.index)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, index=transit.unpacked(state["index"]))
 
     def __sizeof__(self) -> int:
         """Dask reads this, and so brings queries to a shard, not the shard to them."""

@@ -69,6 +69,16 @@ class Tree(Engine):
         super().__init__(stored, metric)
         self.layout, self.reach = Layout(points, nodes, bounds), reach or self.costs.usual_reach()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the stored values where they are the points, which a pickle would repeat."""
+        shared = not self.metric.embedding.moves_rows()
+        return vars(self) | ({"stored": self.stored._replace(values=None)} if shared else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.stored.values is None:
+            self.stored = self.stored._replace(values=self.layout.points.ravel())
+
     def plan(self, job: Job, bind: Binder) -> Callable[[], int]:
         """The result returns how many estimates the queries took."""
         trail = Trail(np.zeros(1, np.int64), np.empty(DEEPEST, np.int64), np.empty((DEEPEST, FAN)))
