@@ -38,6 +38,15 @@ def test_a_batch_that_repays_it_gets_a_finer_or_a_first_screen(rng):
     assert_nearest([each[:20] for each in index.query(Q, 1)], ranked(X, Q[:20]))
 
 
+def test_heavy_tails_in_many_columns_keep_their_screen(rng):
+    table = rng.standard_t(1.5, (6000, 400))
+    table[-1] *= 1e3  # beyond the ball in most columns at once
+    X, Q = table[10:], np.r_[table[:10], table[-1:] * 0.9, table[:2] * 50]
+    index = Index(X)
+    assert isinstance(choice_of(index).engine, screened.ScreenedScan)
+    assert_nearest(index.query(Q, 5), ranked(X, Q))
+
+
 def test_near_duplicates_get_no_screen(rng):
     X = rng.normal(size=(2, 30))[rng.integers(0, 2, 20_000)] + 1e-9 * rng.normal(size=(20_000, 30))
     assert isinstance(choice_of(Index(X, algorithm="brute")).engine, DirectScan)

@@ -26,7 +26,8 @@ from nearkin.search.index import Neighbors
 
 _MOST_REGROUPED_COLUMNS = 24  # with more, a query is usually within reach of every region
 _BATCH_VALUES = 1 << 23  # a batch's queries and answers
-_LEAST_BATCH = 1 << 14  # queries; a few batches for each thread overlap one's waits with another's
+_LEAST_BATCH = 1 << 14  # queries
+_TASKS_PER_THREAD = 4  # no more, since the queries of a larger batch share more leaves in cache
 _USUAL_WITHIN = 100  # rows in a radius, for sizing batches
 
 
@@ -147,7 +148,8 @@ class Index:
     ) -> list[tuple[Lazy, int]]:
         table = self._table if Q is None else as_table(selected(opened(Q), self._names, name), name)
         self._build.checked(np.empty((0, table.shape[1])), name, 1)
-        shared = max(-(-len(table) // (2 * thread_total())), _LEAST_BATCH)
+        batches = -(-_TASKS_PER_THREAD * thread_total() // len(self._shards.held))
+        shared = max(-(-len(table) // batches), _LEAST_BATCH)
         table = cut(table, min(shared, _BATCH_VALUES // (table.shape[1] + 2 * k)))
         own_limits = [None] * table.npartitions
         if limits is not None or limit_name == "r":

@@ -76,6 +76,6 @@ def _engine_for(segment: Segment, queries: Any, k: int) -> Engine | None:
         return None
     engine = searcher.engine
     small = 0 < queries.size <= _MOST_VALUES and count <= engine.queries_per_job(k)
-    quick = count * engine.cost(k) < 2 * WORTH_A_THREAD and engine.is_brief(count)
+    quick = count * engine.cost(k) < 5 * WORTH_A_THREAD and engine.is_brief(count)
     plain = type(engine.metric) is Metric and queries.dtype.kind != "O"  # not sparse, or a user's
     return engine if small and quick and plain else None
