@@ -28,6 +28,8 @@ def small_shards(monkeypatch):
     monkeypatch.setattr("nearkin.distributed.shards._LEAST_SHARD", 1)
     monkeypatch.setattr("nearkin.distributed.shards.thread_total", lambda: 5)
     monkeypatch.setattr("nearkin.distributed.index._LEAST_BATCH", 16)
+    monkeypatch.setattr("nearkin.distributed.answering._MERGED_AT_ONCE", 3)
+    monkeypatch.setattr("nearkin.distributed.cuts._BLOCK", 100)
     with dask.config.set(scheduler="synchronous"):
         yield
 

@@ -15,7 +15,10 @@ from nearkin.distributed.shards import Shard, Shards
 from nearkin.distributed.tasks import Lazy, task
 from nearkin.search.collecting.ordering import merge_lines, rank_parts
 from nearkin.search.regions import Region
+from nearkin.search.runtime.threads import spans
 from nearkin.voting import Floats
+
+_MERGED_AT_ONCE = 16  # shards; a task's inputs must all be in memory
 
 
 class Batch(NamedTuple):
@@ -25,10 +28,9 @@ class Batch(NamedTuple):
 
 
 class Errand(NamedTuple):
-    """The part of a batch that one shard is asked."""
+    """The part of a batch that one shard is asked. Shards on a worker share its one copy."""
 
     lines: Longs
-    queries: Any
     limits: Any
 
 
@@ -44,18 +46,22 @@ def nearest(shards: Shards, regions: Lazy, batch: Lazy, k: int, allowed: Lazy) -
 
     def ask(errands: Lazy) -> list[Lazy]:
         pairs = zip(_each(errands, len(shards.held)), shards.held, strict=True)
-        return [task(_search, shard, errand, k, allowed) for errand, shard in pairs]
+        return [task(_search, shard, batch, errand, k, allowed) for errand, shard in pairs]
 
     homes = task(_homes, batch, regions)
     answer = task(_merged, batch, k, None, *ask(task(_home_errands, batch, homes, regions)))
     if len(shards.held) == 1:
         return answer
-    return task(_merged, batch, k, answer, *ask(task(_errands, batch, regions, homes, answer)))
+    others = ask(task(_errands, batch, regions, homes, answer))
+    for group in spans(len(others), _MERGED_AT_ONCE):
+        answer = task(_merged, batch, k, answer, *others[group])
+    return answer
 
 
 def within(shards: Shards, regions: Lazy, batch: Lazy, allowed: Lazy) -> Lazy:
     pairs = zip(_each(task(_errands, batch, regions), len(shards.held)), shards.held, strict=True)
-    return task(_joined, batch, *(task(_sweep, shard, errand, allowed) for errand, shard in pairs))
+    parts = (task(_sweep, shard, batch, errand, allowed) for errand, shard in pairs)
+    return task(_joined, batch, *parts)
 
 
 def without_own(batch: Batch, answer: Answer) -> Answer:
@@ -68,8 +74,8 @@ def _each(errands: Lazy, count: int) -> list[Lazy]:
     return [task(operator.getitem, errands, number) for number in range(count)]
 
 
-def _errand(batch: Batch, lines: Longs, limits: Floats | None) -> Errand:
-    return Errand(lines, batch.queries[lines], None if limits is None else limits[lines])
+def _errand(lines: Longs, limits: Floats | None) -> Errand:
+    return Errand(lines, None if limits is None else limits[lines])
 
 
 def _homes(batch: Batch, regions: list[Region]) -> Longs:
@@ -84,7 +90,7 @@ def _homes(batch: Batch, regions: list[Region]) -> Longs:
 
 
 def _home_errands(batch: Batch, homes: Longs, regions: list[Region]) -> list[Errand]:
-    return [_errand(batch, np.flatnonzero(homes == n), batch.limits) for n in range(len(regions))]
+    return [_errand(np.flatnonzero(homes == n), batch.limits) for n in range(len(regions))]
 
 
 def _errands(
@@ -95,19 +101,19 @@ def _errands(
         last = so_far.distances[:, -1]
         limits = np.minimum(limits, np.maximum(last, 0))
     return [
-        _errand(batch, np.flatnonzero(region.reaches(batch.queries, limits) & (homes != n)), limits)
+        _errand(np.flatnonzero(region.reaches(batch.queries, limits) & (homes != n)), limits)
         for n, region in enumerate(regions)
     ]
 
 
-def _search(shard: Shard, errand: Errand, k: int, allowed: Any) -> Answer | None:
+def _search(shard: Shard, batch: Batch, errand: Errand, k: int, allowed: Any) -> Answer | None:
     if len(errand.lines) == 0:
         return None
     mask = None if allowed is None else allowed[shard.ids]
+    lines, limits = errand
     distances, rows = shard.index.query(
-        errand.queries, min(k, len(shard.ids)), allowed=mask, max_distance=errand.limits
+        batch.queries[lines], min(k, len(shard.ids)), allowed=mask, max_distance=limits
     )
-    lines = errand.lines
     if not (useful := rows[:, 0] >= 0).all():
         lines, distances, rows = lines[useful], distances[useful], rows[useful]
     targets = None if shard.targets is None else shard.targets[rows]
@@ -140,13 +146,14 @@ def _along(field: Any, order: Longs) -> Any:
     return None if field is None else np.take_along_axis(field, order, 1)
 
 
-def _sweep(shard: Shard, errand: Errand, allowed: Any) -> Answer:
+def _sweep(shard: Shard, batch: Batch, errand: Errand, allowed: Any) -> Answer:
     """Return a radius search as flat arrays, with an entry for each row found."""
     if len(errand.lines) == 0:
         return Answer(errand.lines, np.empty(0), errand.lines)
     mask = None if allowed is None else allowed[shard.ids]
-    distances, rows = shard.index.query_radius(errand.queries, errand.limits, allowed=mask)
-    lines = errand.lines.repeat(list(map(len, rows)))
+    lines, limits = errand
+    distances, rows = shard.index.query_radius(batch.queries[lines], limits, allowed=mask)
+    lines = lines.repeat(list(map(len, rows)))
     return Answer(lines, np.concatenate(distances), shard.ids[np.concatenate(rows)])
 
 

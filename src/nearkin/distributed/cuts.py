@@ -8,7 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.search.runtime.threads import spans
+
 Longs = NDArray[np.int64]
+
+_BLOCK = 1 << 16  # lines, which stay in cache through all the cuts
 
 
 class Cut(NamedTuple):
@@ -38,11 +42,17 @@ def find_cuts(sample: NDArray[Any], ids: Longs, regions: int) -> Cut | None:
     )
 
 
-def divide(cut: Cut | None, rows: NDArray[Any], first: int, lines: Longs) -> list[Longs]:
-    """Return, for each region, which of these `lines` lie in it, in order."""
+def divide(cut: Cut | None, rows: NDArray[Any], first: int) -> list[Longs]:
+    """Return, for each region, which lines of `rows` lie in it, in order."""
+    blocks = (np.arange(block.start, block.stop) for block in spans(len(rows), _BLOCK))
+    divided = (_divided(cut, rows, first, lines) for lines in blocks)
+    return [np.concatenate(parts) for parts in zip(*divided, strict=True)]
+
+
+def _divided(cut: Cut | None, rows: NDArray[Any], first: int, lines: Longs) -> list[Longs]:
     if cut is None:
         return [lines]
-    values = rows[:, cut.column][lines]
-    low = (values < cut.value) | ((values == cut.value) & (lines < cut.row - first))
-    sides = (cut.low, np.compress(low, lines)), (cut.high, np.compress(~low, lines))
-    return [region for inner, own in sides for region in divide(inner, rows, first, own)]
+    earlier, later = np.split(rows[:, cut.column][lines], [lines.searchsorted(cut.row - first)])
+    low = np.concatenate([earlier <= cut.value, later < cut.value])
+    sides = (cut.low, lines.compress(low)), (cut.high, lines.compress(~low))
+    return [region for inner, own in sides for region in _divided(inner, rows, first, own)]

@@ -112,12 +112,14 @@ def _whole(rows: Any, first: int, targets: Any) -> list[Any]:
 
 
 def _divided(rows: Any, first: int, targets: Any, cuts: Cut | None) -> list[list[Any]]:
+    rows = rows if rows.flags.forc else rows.copy()  # or `take` would copy them for each region
+
     def taken(lines: Longs) -> Any:  # a frame's columns stay together, as trees also want them
-        return rows.T.take(lines, 1).T if rows.flags.f_contiguous else rows[lines]
+        return rows.T.take(lines, 1).T if rows.flags.f_contiguous else rows.take(lines, 0)
 
     return [
         [taken(lines), lines + first, None if targets is None else targets[lines]]
-        for lines in divide(cuts, rows, first, np.arange(len(rows)))
+        for lines in divide(cuts, rows, first)
     ]
 
 
