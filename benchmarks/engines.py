@@ -92,8 +92,8 @@ def _interrupt() -> None:
     for algorithm in ("kd_tree", "ball_tree", "brute"):
         index = Index(X, algorithm=algorithm)
         index.query(X[:2], 10)
-        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
         sent = time.perf_counter() + 1
+        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             index.query(X, 10)
         except KeyboardInterrupt:

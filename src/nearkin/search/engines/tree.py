@@ -82,7 +82,7 @@ class Tree(Engine):
     def plan(self, job: Job, bind: Binder) -> Callable[[], int]:
         """The result returns how many estimates the queries took."""
         trail = Trail(np.zeros(1, np.int64), np.empty(DEEPEST, np.int64), np.empty((DEEPEST, FAN)))
-        stint = int(_STINT / (self.costs.estimating + 2))
+        stint = int(_STINT / (self.costs.estimating + self.costs.axes / 2 + 2))  # all from memory
         walk = bind(_walk_some, self.batch(job, 1), self.layout, job.share, trail, stint)
 
         def search() -> int:
