@@ -35,6 +35,19 @@ def test_a_desk_refuses_what_the_long_way_does(rng):
             index.query(np.array(bad), k)
 
 
+def test_queries_between_adds_see_every_row(rng, monkeypatch):
+    monkeypatch.setattr("nearkin.search.building.Builder.recent_room", lambda _: 25)
+    X, Q = rng.integers(0, 9, (2, 150, 2))
+    index, served = Index(X[:30]), 0
+    for count in range(31, len(X)):
+        index.add(X[count - 1 : count])
+        if count % 60 == 0:
+            assert len(index.ids) == count  # which gives the recent rows an engine
+        served += bool(index._holdings.desks._free)
+        assert_nearest(index.query(Q[[count]], 4), ranked(X[:count], Q[[count]]))
+    assert served
+
+
 def test_a_desk_does_not_outlast_an_update(rng):
     index, query = Index(1 + rng.random((50, 2))), np.zeros((1, 2))
     for _ in range(3):

@@ -44,7 +44,7 @@ class _Desk:
 
 
 class Desks:
-    """The desks for one state of an index. A thread takes a desk out while it uses it."""
+    """The desks for one segment. A thread takes a desk out while it uses it."""
 
     def __init__(self) -> None:
         self._free: dict[Any, _Desk] = {}
@@ -69,7 +69,7 @@ class Desks:
 
 
 def _engine_for(segment: Segment, queries: Any, k: int) -> Engine | None:
-    """Return the engine, if it alone gives the answer, and on one thread."""
+    """Return the engine, if it alone gives the segment's answer, and on one thread."""
     searcher, count = segment.whole, len(queries)
     searcher = searcher.built[0] if isinstance(searcher, Deferred) and searcher.built else searcher
     if not isinstance(searcher, Choice) or segment.ids is not None or segment.alive is not None:

@@ -18,7 +18,7 @@ class Holdings(NamedTuple):
     recent: Recent | None
     size: int
     next_id: int
-    desks: Desks
+    desks: Desks  # for these segments; they last while only `recent` grows
 
     @classmethod
     def of(cls, rows: Any, build: Builder) -> "Holdings":
@@ -36,7 +36,8 @@ class Holdings(NamedTuple):
             parts = segments.extended(parts, rows, ids, build)
         elif count:
             recent = (recent or Recent.empty(build.columns, room)).appended(rows)
-        return Holdings(parts, recent, self.size + count, self.next_id + count, Desks())
+        desks = self.desks if self.recent is not None and parts is self.segments else Desks()
+        return Holdings(parts, recent, self.size + count, self.next_id + count, desks)
 
     def without(self, ids: Longs, build: Builder) -> "Holdings":
         parts = segments.reduced(self.sealed(build).segments, ids, build)
@@ -51,9 +52,8 @@ class Holdings(NamedTuple):
             narrow = rows.astype(build.metric.embedding.dtype)
         rows = narrow if np.array_equal(narrow, rows, equal_nan=True) else rows
         ids = np.arange(self.next_id - len(rows), self.next_id)
-        return self._replace(
-            segments=segments.extended(self.segments, rows, ids, build), recent=None
-        )
+        parts = segments.extended(self.segments, rows, ids, build)
+        return self._replace(segments=parts, recent=None, desks=Desks())
 
     def joined(self, build: Builder) -> "Holdings":
         """Return the same rows in one segment, with none hidden."""

@@ -111,7 +111,10 @@ class Index:
             infinity and -1.
         """
         usual = type(Q) is np.ndarray and type(k) is int and allowed is max_distance is None
-        if usual and (at_once := self._holdings.desks.answer(Q, k, self.query_name)):
+        held = self._holdings
+        if usual and (at_once := held.desks.answer(Q, k, self.query_name)):
+            if held.recent is not None:
+                held.recent.improve(at_once, Q, self._build.metric, held.next_id)
             return tuple.__new__(Neighbors, at_once)
         threads = thread_count(self.n_jobs)
         held, request = self._request(Q, threads)
@@ -129,7 +132,7 @@ class Index:
         found = segments.nearest_of_all(held.segments, request, k, mask, threads)
         if held.recent is not None:
             held.recent.improve(found, request.table, self._build.metric, held.next_id)
-        elif usual and len(held.segments) == 1:
+        if usual and len(held.segments) == 1:
             held.desks.note(held.segments[0], Q, k)
         return self._answer(found, Q)
 
