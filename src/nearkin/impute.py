@@ -18,6 +18,7 @@ from nearkin.search.devices import require_cpu
 from nearkin.search.index import Index, Neighbors
 from nearkin.search.precomputed import Precomputed
 from nearkin.search.runtime.threads import spans
+from nearkin.search.tensors import on_host
 from nearkin.search.validation import check_nothing_lost
 from nearkin.voting import Floats
 
@@ -152,6 +153,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
     def _validated(self, X: Any, **options: Any) -> NDArray[Any]:
         finite = "allow-nan" if math.isnan(self._marker()) else True
         floats = [np.float64, np.float32, np.float16]
+        X = X if self.device == "cpu" else on_host(X)
         rows = validate_data(self, X, dtype=floats, ensure_all_finite=finite, **options)
         check_nothing_lost(X, rows, "X")
         return rows

@@ -52,6 +52,41 @@ def test_a_tensor_that_numpy_cannot_hold(gpu, tensor, rng):
         assert_array_equal(model.set_params(device=gpu).fit(rows, rows[:, 0]).predict(X), X[:, 0])
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "f2", "i4"])
+def test_narrow_tensors_are_widened_a_block_at_a_time(gpu, tensor, rng, dtype):
+    from nearkin.search.gpu.intake import as_tensor_rows
+
+    X = rng.integers(0, 3, (50, 4)).astype(dtype)
+    rows = tensor(X)
+    assert as_tensor_rows(rows, "X", False).data_ptr() == rows.data_ptr()
+    found = nearkin.Index(rows, device=gpu).query(rows, 3)
+    assert_nearest([each.cpu().numpy() for each in found], ranked(X, X))
+
+
+def test_every_array_argument_may_be_a_tensor(gpu, tensor, rng):
+    def held(array):  # which NumPy cannot read, as if it were on a card
+        return tensor(array * 1.0).requires_grad_()
+
+    def results(form):
+        for kind in (
+            neighbors.KNeighborsClassifier,
+            neighbors.KNeighborsRegressor,
+            nearkin.Regressor,
+        ):
+            pair = form(X), form(y), form(weights)
+            yield kind(3, device=gpu).fit(*pair).score(*pair)
+        chooser = neighbors.KNeighborsRegressorCV([1, 3], device=gpu)
+        yield chooser.fit(X, y, groups=form(weights)).best_score_
+        params = {"V": form(X.var(axis=0))}
+        yield nearkin.Index(X, "seuclidean", metric_params=params, device=gpu).query(X, 2)
+        yield KNNImputer(device=gpu).fit_transform(form(np.where(X > 1, np.nan, X)))
+
+    X, y, weights = rng.normal(size=(40, 2)), rng.integers(0, 2, 40), rng.integers(1, 4, 40)
+    np.testing.assert_equal(list(results(held)), list(results(np.asarray)))
+    with pytest.raises(ValueError, match="Expected 2D array"):
+        neighbors.NearestNeighbors(device=gpu).fit(held(y))
+
+
 def test_cupy_arrays_are_answered_in_kind(gpu, tensor, rng, monkeypatch):
     import torch
 

@@ -104,8 +104,7 @@ def test_the_tiles_of_real_cards(gpu, rng, monkeypatch, tiles, metric, columns):
 def test_rows_that_do_not_fit_are_streamed(gpu, rng, monkeypatch, metric):
     from nearkin.search.gpu.card import Card
 
-    changing_cards(monkeypatch, share=1 << 17)
-    monkeypatch.setattr(Card, "free_bytes", lambda self: 0)
+    monkeypatch.setattr(Card, "free_bytes", lambda self: 3 << 17)
     X, Q = rng.integers(0, 7, (3075, 4)), rng.integers(0, 7, (12, 4))
     index, expected = Index(X, metric, device=gpu), ranked(X, Q, metric)
     parts = index._holdings.segments[0].whole.parts

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils import get_tags
@@ -19,6 +19,7 @@ from nearkin.neighbors.groups import nearest_outside, number_groups
 from nearkin.neighbors.polling import Count, PollsNearest
 from nearkin.neighbors.regressors import KNeighborsRegressor
 from nearkin.parameters import COUNT, RULES, ParameterError, as_row_weights, store_parameters
+from nearkin.scoring import Classifying, Regressing
 from nearkin.search.index import Neighbors
 from nearkin.search.tensors import on_host
 from nearkin.voting import Floats
@@ -41,7 +42,7 @@ class _Choosing(BaseEstimator):
         `sample_weight` weighs both votes and scores. `groups` goes to the splitter; with
         leave-one-out, each row's whole group is left out.
         """
-        X, y, sample_weight = map(on_host, (X, y, sample_weight))  # splitters and scorers need that
+        X, y, sample_weight, groups = map(on_host, (X, y, sample_weight, groups))  # for splitters
         model = self._new_model().fit(X, y, sample_weight)
         rows, targets = model._validated_pair(X, y)
         weights = as_row_weights(sample_weight, len(targets))
@@ -198,7 +199,7 @@ def _counts(
             yield total
 
 
-class KNeighborsClassifierCV(ClassifierMixin, _Choosing):
+class KNeighborsClassifierCV(Classifying, _Choosing):
     """A `KNeighborsClassifier` that chooses its own k and weighting.
 
     Parameters
@@ -250,7 +251,7 @@ class KNeighborsClassifierCV(ClassifierMixin, _Choosing):
     __sklearn_tags__ = _Choosing.__sklearn_tags__
 
 
-class KNeighborsRegressorCV(RegressorMixin, _Choosing):
+class KNeighborsRegressorCV(Regressing, _Choosing):
     """A `KNeighborsRegressor` that chooses its own k and weighting.
 
     The parameters and attributes are those of `KNeighborsClassifierCV`, less `class_weight`.

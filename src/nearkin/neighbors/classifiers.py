@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from nearkin import voting
 from nearkin.neighbors.polling import Count, Polling, PollsNearest, PollsWithin
 from nearkin.parameters import store_parameters, with_class_weights
+from nearkin.scoring import Classifying
 from nearkin.voting import Ballots, Floats
 
 
-class _Classifier(ClassifierMixin, Polling):
+class _Classifier(Classifying, Polling):
     class_weight: Any
 
     def predict(self, X: Any) -> NDArray[Any]:

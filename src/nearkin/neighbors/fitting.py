@@ -99,8 +99,10 @@ class Searching(MultiOutputMixin, BaseEstimator):
 
     def _validated(self, X: Any, y: Any = _NO_TARGET, **options: Any) -> Any:
         """Check shapes and names. The search checks the values, and can say which is at fault."""
-        if self.device != "cpu" and library_of(X) and X.ndim == 2:
-            return self._validated_on_gpu(X, y, **options)
+        if self.device != "cpu" and library_of(X):
+            if X.ndim == 2:
+                return self._validated_on_gpu(X, y, **options)
+            X = on_host(X)  # to be refused in the usual words
         given = self.metric == "precomputed"
         if given and is_sparse(X) and X.format not in ("csr", "csc", "coo", "lil"):
             raise TypeError(

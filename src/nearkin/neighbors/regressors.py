@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
 from nearkin import voting
 from nearkin.neighbors.polling import Count, Polling, PollsNearest, PollsWithin
 from nearkin.parameters import store_parameters
+from nearkin.scoring import Regressing
 from nearkin.voting import Ballots, Floats
 
 
-class _Regressor(RegressorMixin, Polling):
+class _Regressor(Regressing, Polling):
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the weighted mean of the neighbours' targets.
 

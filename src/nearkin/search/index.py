@@ -36,7 +36,8 @@ class Index:
     """Exact nearest-neighbour search over the rows of an array.
 
     The engine, the batch and the number of threads change only the time taken, never a bit of
-    the answer. An index owns a copy of its rows, and threads and forks can share it.
+    the answer. An index owns a copy of its rows, and threads can share it, as can forks
+    unless it is on a GPU.
 
     Parameters
     ----------

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin
 
 from nearkin import voting
 from nearkin.parameters import as_row_weights, store_parameters, with_class_weights
+from nearkin.scoring import Classifying
 from nearkin.table.frames import listed
 from nearkin.table.memory import Memory, Rows, Voters
 from nearkin.table.predictor import Predictor
@@ -17,7 +17,7 @@ from nearkin.table.states import Assessment, State
 from nearkin.voting import Floats, Longs
 
 
-class Classifier(ClassifierMixin, Predictor):
+class Classifier(Classifying, Predictor):
     """Predict a class from a raw table, by the weighted vote of its nearest stored rows.
 
     Parameters

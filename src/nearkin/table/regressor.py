@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import RegressorMixin
 
 from nearkin import voting
 from nearkin.parameters import store_parameters
+from nearkin.scoring import Regressing
 from nearkin.search.validation import LARGEST_VALUE
 from nearkin.table.columns import as_numbers
 from nearkin.table.familiarity import number_text
@@ -32,7 +32,7 @@ class _Targets(NamedTuple):
     range: tuple[float, float]
 
 
-class Regressor(RegressorMixin, Predictor):
+class Regressor(Regressing, Predictor):
     """Predict a number from a raw table, as a weighted mean of its nearest stored rows.
 
     Each neighbour's target is first adjusted for how the query differs from it, as a valuer

@@ -13,6 +13,7 @@ import triton
 _in_use = threading.RLock()
 _ROOMY_SHARED_BYTES = 200_000
 
+SHARES_AT_WORK = 3  # one for a search, one for its queries and answers, one for a visiting part
 UNFUSED = {"enable_fp_fusion": False}  # for every launch
 
 
@@ -54,6 +55,15 @@ class Card(NamedTuple):
             return 8 * self.share
         cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + cached
+
+    def as_it_stands(self) -> "Card":
+        """Work in smaller pieces if little memory is free just now."""
+        return self._replace(share=min(self.share, self.free_bytes() // SHARES_AT_WORK))
+
+    def finish(self) -> None:
+        """Wait for queued work, so that its results can be read on any stream."""
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:

@@ -51,7 +51,8 @@ class Frame(NamedTuple):
     def fit(cls, formula: Formula, sample: Tensor) -> "Frame":
         """Make most of the sample's points reach to about `_USUAL`."""
         frame = cls(formula, formula.kind == "cosine" and not sample.any(1).all(), sample, 1.0)
-        frame = frame._replace(centre=frame._directed(sample).median(0).values)
+        ordered = frame._directed(sample).sort(0).values  # deterministic mode refuses `median`
+        frame = frame._replace(centre=ordered[(len(sample) - 1) // 2].clone())
         reaches = frame._centred(sample).abs().amax(1)
         reaches = reaches[reaches > 0].sort().values
         usual = float(reaches[len(reaches) * 9 // 10]) if len(reaches) else 1.0

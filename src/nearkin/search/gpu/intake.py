@@ -13,7 +13,6 @@ from nearkin.search.tensors import on_host
 from nearkin.search.validation import EXACT_INTEGERS, LARGEST_VALUE, MOST_ROWS, as_rows
 
 _BLOCK_VALUES = 1 << 24
-_NARROW = (torch.bool, torch.int8, torch.uint8, torch.int16)
 
 
 def as_tensor_rows(given: Any, name: str, allow_nan: bool) -> torch.Tensor:
@@ -23,8 +22,6 @@ def as_tensor_rows(given: Any, name: str, allow_nan: bool) -> torch.Tensor:
     rows = given.detach()
     if rows.layout != torch.strided:
         raise ValueError(f"{name} is a sparse tensor, but a GPU searches dense rows only.")
-    if rows.dtype in _NARROW or (rows.is_floating_point() and rows.itemsize < 4):
-        rows = rows.float()
     shaped = rows.ndim == 2 and max(rows.shape) <= MOST_ROWS and not rows.is_complex()
     if not (shaped and all(map(_is_moderate, _blocks(rows)))):
         as_rows(on_host(rows), name, 1, allow_nan=allow_nan)
@@ -43,5 +40,5 @@ def _blocks(rows: torch.Tensor) -> list[torch.Tensor]:
 
 
 def _is_moderate(block: torch.Tensor) -> bool:
-    sizes = (block if block.is_floating_point() else block.double()).abs()
+    sizes = (block if block.dtype == torch.float32 else block.double()).abs()
     return bool((sizes < EXACT_INTEGERS).all())  # false for NaN

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nearkin.search.gpu.card import Card
+from nearkin.search.gpu.card import SHARES_AT_WORK, Card
 from nearkin.search.gpu.formulas import PANEL, Formula
 from nearkin.search.gpu.halves import Frame, has_screen
 from nearkin.search.runtime.threads import spans
-from nearkin.search.stored import scattered
+from nearkin.search.tensors import on_host
 from nearkin.search.validation import storage_dtype
 
 _SAMPLE_VALUES = 1 << 20
 _BYTES_WHILE_ENCODING = 64  # for each value, over all the float64 steps
-_SHARES_KEPT_FREE = 3  # one for a search, one for its queries and answers, one for a visiting part
+_SLIGHT = 32  # a part stays on a crowded card if this many would fit
 
 
 class Part(NamedTuple):
@@ -43,15 +43,15 @@ class Part(NamedTuple):
 
 def make_parts(rows: Any, formula: Formula, card: Card) -> list[Part]:
     """Copy a NumPy array or a tensor."""
-    single = storage_dtype(rows) == np.float32 if isinstance(rows, np.ndarray) else None
-    dtype = torch.float32 if single or rows.dtype == torch.float32 else torch.float64
+    dtype = torch.float32 if storage_dtype(on_host(rows[:1])) == np.float32 else torch.float64
     row_bytes = rows.shape[1] * (dtype.itemsize + 4) + 64  # halves are padded to at most double
-    parts = []
+    parts, kept_free, card = [], SHARES_AT_WORK * card.share, card.as_it_stands()
     for span in spans(len(rows), _whole_tiles(card.share // row_bytes, card)):
         part = _make_part(rows[span], span, dtype, formula, card)
-        stays = card.free_bytes() >= _SHARES_KEPT_FREE * card.share
+        stays = card.free_bytes() >= min(kept_free, _SLIGHT * len(part.is_open) * row_bytes)
         parts.append(part if stays else part.to(torch.device("cpu")))
         del part
+    card.finish()
     return parts
 
 
@@ -65,7 +65,7 @@ def _make_part(rows: Any, span: slice, dtype: torch.dtype, formula: Formula, car
     panels = torch.zeros((padded // PANEL, columns, PANEL), dtype=dtype, device=card.device)
     part = Part(span, panels, torch.arange(padded, device=card.device) < count)
     if has_screen(formula, columns):
-        sample = rows[scattered(count, max(_SAMPLE_VALUES // columns, 16))]
+        sample = rows[:: -(-count // max(_SAMPLE_VALUES // columns, 16))]
         frame = Frame.fit(formula, card.fetch(sample, torch.float64))
         halves = panels.new_zeros((padded, frame.width), dtype=torch.float16)
         starts = panels.new_zeros(padded, dtype=torch.float32)

@@ -50,9 +50,10 @@ class GpuScan(NamedTuple):
         distances = torch.empty((request.size, k), dtype=torch.float64, device=home)
         rows = torch.empty((request.size, k), dtype=torch.int64, device=home)
         each = _BYTES_FOR_A_COLUMN * table.shape[1] + _BYTES_FOR_A_NEIGHBOUR * k
-        for lines in spans(request.size, self.card.share // each):
+        scan = self._replace(card=self.card.as_it_stands())
+        for lines in spans(request.size, scan.card.share // each):
             with self.card.in_use():
-                distances[lines], rows[lines] = self._answer(request.take(lines), k)
+                distances[lines], rows[lines] = scan._answer(request.take(lines), k)
         return (distances, rows) if isinstance(table, Tensor) else (distances.numpy(), rows.numpy())
 
     def within(self, request: Request, threads: int) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.search.tensors import on_host
 from nearkin.search.validation import LARGEST_VALUE
 
 Floats = NDArray[np.float64]
@@ -56,7 +57,7 @@ def square_matrix(given: Any, columns: int, name: str) -> Floats:
 
 def _numbers(given: Any, shape: tuple[int, ...], name: str) -> Floats:
     try:
-        values = np.array(given, np.float64, order="C")
+        values = np.array(on_host(given), np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from None
     if values.shape != shape:
