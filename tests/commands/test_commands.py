@@ -186,3 +186,20 @@ def test_standard_input_and_a_closed_pipe(run):
         assert process.stdout.readline().startswith(b"species,island")
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize("command", ["impute", "outliers", "similar"])
+def test_typed_formats_get_numbers_and_text_stays_text(run, command):
+    Path("t.csv").write_text("zip,size\n00501,1.5\n90210,2\n01234,\n90210,4\n" + "10001,3\n" * 20)
+    for suffix in "parquet", "xlsx":
+        run(f"{command} t.csv -o out.{suffix}")
+    from_json = pd.DataFrame(map(json.loads, run(f"{command} t.csv --json").out.splitlines()))
+    for table in pd.read_parquet("out.parquet"), from_json, pd.read_excel("out.xlsx", dtype=object):
+        assert pd.api.types.infer_dtype(table.zip) == "string"
+        assert table["size"].median() == 3
+
+
+def test_an_empty_search_and_a_model_for_a_table_are_named(run):
+    assert "No row matches" in run("similar train.csv --row 2 --where island=Drem").err
+    run("fit train.csv --target species -o model")
+    assert "is a model file" in run("evaluate model --target species", code=1).err

@@ -136,6 +136,8 @@ def test_what_a_column_holds(read, cells, expected):
         ("a,b,c\n1,x,y\n3,x,y\n2", "line 4 has fewer cells"),
         ('a,b\n1,"x\n2,y\n3,y\n4,y\n', "line 2: a quotation mark"),
         ("5.1,3.5,rose\n4.9,3.0,rose\n", "line 1 looks like data"),
+        ("39,77516,a\n50,83311,b\n38,215646,a\n", "line 1 looks like data"),
+        ("39,clerk,m\n50,cook,f\n38,clerk,f\n", "line 1 looks like data"),
         ('{"a": 1}\n{"a": \n', "line 2: JSON Lines"),
         ("", "is empty"),
         ("a,b\n" + "1,x\n" * 50 + "2,\0\n", "NUL"),
@@ -156,6 +158,18 @@ def test_options_settle_doubt(read):
     assert table.iloc[0].tolist() == [1.234, pd.Timestamp("2025-04-03"), 1, "1"]
     assert read(content, decimal=".", dates="mdy", text=["c"]).iloc[0, 1].month == 3
     assert list(read("1,2\n3,4\n", header=False)) == ["column 1", "column 2"]
+
+
+@pytest.mark.parametrize(
+    "names", ["id,0,1,2", "id,10,20,30", "id,400,412,450", "id,2024,2020,2010"]
+)
+def test_numbers_that_are_names(read, names):
+    assert list(read(f"{names}\na,1,5,40\nb,30,2,1\n")) == names.split(",")
+
+
+def test_two_digit_years_do_not_depend_on_today(read):
+    years = read("born,n\n13/01/65,1\n14/01/85,2\n15/01/49,3\n16/01/2065,4\n,5\n").born.dt.year
+    assert years[:4].tolist() == [1965, 1985, 2049, 2065]
 
 
 def test_a_last_row_with_only_a_name_is_a_row(read):

@@ -40,6 +40,15 @@ def test_rows_without_labels_count_on_and_are_never_reused(rng):
     assert [why.neighbors.row[0] for why in model.find(X[[8, 10, 29]])] == [8, 10, 29]
 
 
+def test_row_numbers_left_by_a_filter_do_not_clash_but_named_labels_may(rng):
+    X = pd.DataFrame(rng.random((20, 2)))
+    more = X[10:].reset_index(drop=True).drop([0, 4])
+    model = nearkin.Lookalikes().fit(X[:10]).partial_fit(more)
+    assert model.find(more[:1])[0].neighbors.row[0] == 10
+    assert model.remove(5).n_samples_fit_ == 17
+    assert model.partial_fit(more.rename_axis("customer")).remove(6).n_samples_fit_ == 23
+
+
 def test_a_failed_update_changes_nothing(homes):
     frame, price = homes
     model = Regressor().fit(frame, price)

@@ -12,7 +12,6 @@ def impute(table: TableFile, writing: Output, reading: Input, ignore: Ignored = 
     Example: nearkin impute examples/penguins.csv -o filled.csv
     """
     from nearkin.cli import models, tables
-    from nearkin.files.writing import Block
 
     writing.check(table)
     given = tables.read(table, reading)
@@ -25,7 +24,8 @@ def impute(table: TableFile, writing: Output, reading: Input, ignore: Ignored = 
             cells[name] = cells[name].astype(object).mask(holes, typed)
         else:
             cells[name] = filled[name]
-    writing.write([Block(given.header, cells)])
+    done = given._replace(cells=cells, values=filled)
+    writing.write([tables.to_write(done, typed=writing.is_typed)])
     say(f"Filled {changed.to_numpy().sum():,} cells.")
     for name in filled.columns[filled.isna().any()]:
         say(f"Left the holes in {name!r}, which is ignored, empty or names its rows.")

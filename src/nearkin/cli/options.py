@@ -89,6 +89,15 @@ class Output:
             check_apart(self.output, *inputs)
             format_of(self.output)
 
+    @property
+    def is_typed(self) -> bool:
+        """Whether the format gives each value a type, as JSON and Parquet do."""
+        from nearkin.files.writing import format_of
+
+        if self.output is None or str(self.output) == "-":
+            return self.json
+        return format_of(self.output) in (".jsonl", ".parquet")
+
     def write(self, blocks: Any) -> None:
         from nearkin.files.writing import write_blocks
 

@@ -52,5 +52,5 @@ def outliers(
         for why in model.explain(given.values.iloc[explained])
     ]
     ours["odd_columns"] = pd.Series(reasons, explained, "str")
-    writing.write([beside(given.header, given.cells.iloc[ours.index], ours)])
+    writing.write([beside(tables.to_write(given, ours.index, typed=writing.is_typed), ours)])
     say(f"{flags.sum():,} of {len(flags):,} rows are outliers. A lower score is odder.")

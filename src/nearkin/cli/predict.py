@@ -33,7 +33,7 @@ def predict(
             report = model.report(table.values, coverage)
             rows, unfamiliar = rows + len(report), unfamiliar + int(report.unfamiliar.sum())
             progress.advance(len(report))
-            yield beside(table.header, table.cells, report)
+            yield beside(tables.to_write(table), report)
 
     with Progress("Predicting", None, shown=writing.output is not None) as progress:
         writing.write(blocks())

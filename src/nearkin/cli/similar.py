@@ -60,15 +60,16 @@ def similar(
     ).fit(stored.values)
     found = model.find(k=k, where=wanted, **{"rows": asked.index} if new is None else {"X": asked})
     counts = [len(why._positions) for why in found]
-    cells = stored.cells.iloc[
-        np.concatenate([np.empty(0, int), *(why._positions for why in found)])
-    ]
+    positions = np.concatenate([np.empty(0, int), *(why._positions for why in found)])
+    block = tables.to_write(stored, positions, typed=writing.is_typed)
     ours = {
         "query_row": asked.index.repeat(counts),
-        "row": cells.index,
+        "row": block.frame.index,
         "distance": np.concatenate([np.empty(0), *(why._distances for why in found)]),
     }
-    writing.write([beside(stored.header, cells, pd.DataFrame(ours), first=True)])
+    writing.write([beside(block, pd.DataFrame(ours), first=True)])
+    if wanted and not any(counts):
+        say("No row matches --where.")
 
 
 def _pairs(given: list[str] | None, columns: Any) -> dict[Any, list[str]]:

@@ -9,6 +9,7 @@ from nearkin.cli.options import Input, say
 from nearkin.files.contents import Reading
 from nearkin.files.tables import Table, read_blocks, read_whole
 from nearkin.files.text import find_column
+from nearkin.files.writing import Block
 
 _AS_READ = {"category": "text", "ordered": "text", "duration": "time"}
 
@@ -56,6 +57,15 @@ def read_new(
         yield table._replace(
             values=values[list(names.values())] if plain and not target else values
         )
+
+
+def to_write(table: Table, rows: Any = slice(None), *, typed: bool = False) -> Block:
+    """Return rows, by position, as they were written; or if `typed`, with numbers as numbers."""
+    kinds, cells = {name: own.kind for name, own in table.readings.items()}, table.cells.iloc[rows]
+    numbers = [name for name, kind in kinds.items() if kind == "number" and typed]
+    for name in numbers:
+        cells[name] = table.values[name].array[rows]
+    return Block(table.header, cells, {name for name, kind in kinds.items() if kind == "text"})
 
 
 def pick(table: Table, lines: list[int] | None) -> Table:

@@ -20,7 +20,7 @@ from nearkin.files.atomic import replacing
 
 VERSION = 1
 
-_HEADER = "nearkin.json"
+HEADER = "nearkin.json"
 _MARK = b"nearkin sha256 "
 _DIGEST = 64
 _NAME_AT = 30  # where a ZIP file names its first member
@@ -45,7 +45,7 @@ def write_archive(path: str | os.PathLike[str], contents: dict[str, Any]) -> Non
     with replacing(path) as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = _MARK + b"0" * _DIGEST
-            archive.writestr(zipfile.ZipInfo(_HEADER), header)
+            archive.writestr(zipfile.ZipInfo(HEADER), header)
             for name, value in members.items():
                 with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
                     if isinstance(value, np.ndarray):
@@ -67,7 +67,7 @@ def read_archive(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """Yield the contents. Within the block, any sign that they do not fit together is named."""
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
-        if size < _NAME_AT + len(_HEADER):
+        if size < _NAME_AT + len(HEADER):
             raise ValueError(
                 f"{path} is truncated, or not a nearkin model file: it has {size} bytes."
             )
@@ -84,7 +84,7 @@ def read_archive(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
             entries = archive.infolist()
             if any(e.compress_type for e in entries) or sum(e.file_size for e in entries) > size:
                 raise ValueError("its members declare more bytes than it has")
-            text = archive.read(_HEADER)
+            text = archive.read(HEADER)
             version = int(json.loads(text)["version"])
         if version > VERSION:
             raise ValueError(
@@ -113,8 +113,8 @@ def _malformed(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _starts_right(file: IO[bytes]) -> bool:
-    start = file.read(_NAME_AT + len(_HEADER))
-    return start.startswith(b"PK\3\4") and start.endswith(_HEADER.encode())
+    start = file.read(_NAME_AT + len(HEADER))
+    return start.startswith(b"PK\3\4") and start.endswith(HEADER.encode())
 
 
 def _digest(file: IO[bytes]) -> bytes:

@@ -43,4 +43,8 @@ def parse_dates(texts: pd.Series, order: str | None) -> pd.Series:
             for each in (True, False)
         ]
     joined = pd.concat([part.dt.tz_convert(None).dt.as_unit("us") for part in parts])
-    return joined.reindex(texts.index)
+    joined = joined.reindex(texts.index)
+    # The parser puts a two-digit year near today's. As in a spreadsheet, 50 to 99 are the 1900s.
+    late = (joined.dt.year >= 2050) & ~matches(texts, ".*[2-9][0-9]{3}.*")
+    joined[late] -= pd.DateOffset(years=100)
+    return joined

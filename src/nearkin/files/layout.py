@@ -48,7 +48,7 @@ def find_layout(rows: Iterator[Row], options: Options, say: Say, *, delimited: b
     used = {place for _, cells in top[first:] for place in _filled(cells)}
     if options.header:
         if options.header is True:
-            _check_names(line, header)
+            _check_names(line, header, body)
         # Only the first column may go without a name, as row labels do.
         places = sorted({*_filled(header), min(used)})
         names = [str(header[place]) for place in places]
@@ -85,17 +85,40 @@ def _first_row(top: list[Row], options: Options, delimited: bool) -> int:
     return 0
 
 
-def _check_names(line: int, header: list[Any]) -> None:
-    cells = [_text(header[place]) for place in _filled(header)]
-    numbers = [re.sub(r"[^\d.-]", "", cell.replace(",", ".")) for cell in cells if is_numeral(cell)]
-    values = [float(each) for each in numbers if re.fullmatch(r"-?\d+\.?\d*", each)]
-    rising = len(values) > 1 and all(low < high for low, high in pairwise(values))
-    years = len(set(values)) == len(values) and all(value in range(1800, 2200) for value in values)
-    if 2 * len(numbers) >= len(cells) > 0 and len(numbers) > 1 and not (rising or years):
+def _check_names(line: int, header: list[Any], body: list[Row]) -> None:
+    """Numbers can be names if they are years, a count, or rise and are unlike those below."""
+    cells = [header[place] for place in _filled(header)]
+    values = _values(cells)
+    steps = {round(high - low, 9) for low, high in pairwise(values)}
+    if len(set(values)) == len(values) and all(value in range(1800, 2200) for value in values):
+        return
+    rising = all(step > 0 for step in steps)
+    counted = values in ([0], [1], [0, 1], [1, 2]) or (len(values) > 2 and len(steps) == 1)
+    mostly = 2 * len(values) >= len(cells) and len(values) > 1
+    if (mostly and not rising) or (not counted and _is_like_the_rest(header, body)):
         raise ValueError(
             f"line {line} looks like data, not names. Use --no-header (header=False in Python), "
             f"or --header-line {line} (header={line}) if they are names."
         )
+
+
+def _values(cells: list[Any]) -> list[float]:
+    """Return roughly what the numbers among these cells are."""
+    numbers = (re.sub(r"[^\d.-]", "", str(c).replace(",", ".")) for c in cells if is_numeral(c))
+    return [float(each) for each in numbers if re.fullmatch(r"-?\d+\.?\d*", each)]
+
+
+def _is_like_the_rest(header: list[Any], body: list[Row]) -> bool:
+    """Tell whether each column of numbers, and there is one, is headed by a number of its range."""
+    alike = False
+    for place, name in enumerate(header):
+        below = _values([cells[place] for _, cells in body if place < len(cells)])
+        if 2 * len(below) > len(body):
+            low, high = min(below), max(below)
+            if not any(2 * low - high <= own <= 2 * high - low for own in _values([name])):
+                return False
+            alike = True
+    return alike
 
 
 def _body(

@@ -6,7 +6,7 @@ import io
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -20,18 +20,19 @@ from nearkin.files.text import printable
 
 _FORMULA = re.compile(r"\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,8})(\.\d{1,6})?")
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
 
 
 class Block(NamedTuple):
     header: list[str]  # as typed, so perhaps with repeats; the frame's own names have none
     frame: pd.DataFrame
+    texts: Collection[Any] = ()  # the columns that are text, even where a cell looks like a number
 
 
-def beside(
-    header: list[str], cells: pd.DataFrame, ours: pd.DataFrame, *, first: bool = False
-) -> Block:
+def beside(theirs: Block, ours: pd.DataFrame, *, first: bool = False) -> Block:
     """Put our columns after the user's, or `first`, under names that theirs do not have."""
+    header, cells, texts = theirs
     taken, names = {name.casefold() for name in map(str, cells)}, []
     for name in ours:
         while name in taken:
@@ -39,7 +40,7 @@ def beside(
         names.append(name)
     parts = [cells.reset_index(drop=True), ours.set_axis(names, axis=1).reset_index(drop=True)]
     frame = pd.concat(parts[::-1] if first else parts, axis=1).set_axis(cells.index)
-    return Block(names + header if first else header + names, frame)
+    return Block(names + header if first else header + names, frame, texts)
 
 
 def format_of(path: Path) -> str:
@@ -96,7 +97,7 @@ def _write_text(blocks: Iterator[Block], out: IO[str], suffix: str, escape: bool
         cell = f"'{cell}" if escape and _FORMULA.match(cell) and not is_numeral(cell) else cell
         return printable(cell) if terminal else cell
 
-    for number, (header, frame) in enumerate(blocks):
+    for number, (header, frame, _) in enumerate(blocks):
         if suffix == ".jsonl":
             names = list(map(str, frame.columns))
             for row in zip(*_columns(frame.replace([np.inf, -np.inf], None)), strict=True):
@@ -137,8 +138,8 @@ def _write_sheet(blocks: Iterator[Block], file: IO[bytes]) -> None:
     book, written = openpyxl.Workbook(write_only=True), 0
     sheet = book.create_sheet("nearkin")
 
-    def cell_of(value: Any) -> Any:
-        if isinstance(value, str) and re.fullmatch(r"-?(0|[1-9]\d{0,8})(\.\d{1,6})?", value):
+    def cell_of(value: Any, is_text: bool) -> Any:
+        if isinstance(value, str) and not is_text and _PLAIN_NUMBER.fullmatch(value):
             return float(value)
         exact = isinstance(value, int | float) and abs(value) < 1e15
         naive = isinstance(value, datetime.date) and getattr(value, "tzinfo", None) is None
@@ -152,12 +153,13 @@ def _write_sheet(blocks: Iterator[Block], file: IO[bytes]) -> None:
         return cell
 
     try:
-        for header, frame in blocks:
+        for header, frame, texts in blocks:
+            are_text = [name in texts for name in frame]
             rows = [header] * (written == 0) + list(zip(*_columns(frame), strict=True))
             written += len(rows)
             if written > _SHEET_ROWS or len(header) > _SHEET_COLUMNS:
                 raise ValueError("The result is too large for a sheet. Write CSV or Parquet.")
             for row in rows:
-                sheet.append(list(map(cell_of, row)))
+                sheet.append(list(map(cell_of, row, are_text)))
     finally:
         book.save(file)  # which also deletes its temporary copy of the rows

@@ -13,11 +13,12 @@ from nearkin.table.space import Space
 
 
 def joined(rows: Rows, more: Rows) -> Rows:
-    """Append rows. If their labels are only 0, 1, 2 ... and may have been used, they count on."""
+    """Append rows. If their labels are only a frame's own row numbers, they count on."""
     old, new = rows.frame, more.frame.reindex(columns=rows.frame.columns)
     labels = new.index
-    if labels.equals(pd.RangeIndex(len(new))) and old.index.dtype.kind in "iu":
-        new.index = labels + max(rows.counted, int(old.index.max()) + 1)
+    if old.index.dtype.kind in "iu" and _are_row_numbers(labels, old.index):
+        start = max(rows.counted, int(old.index.max()) + 1)
+        new.index = pd.RangeIndex(start, start + len(new), name=labels.name)
     old = old.copy(deep=False)
     for name, cells in rows.frame.items():
         if isinstance(cells.dtype, pd.CategoricalDtype):
@@ -30,6 +31,12 @@ def joined(rows: Rows, more: Rows) -> Rows:
     frame, weights = pd.concat([old, new]), np.r_[rows.weights, more.weights]
     highest = int(new.index.max()) + 1 if new.index.dtype.kind in "iu" else 0
     return Rows(frame, rows.origin, targets, weights, max(rows.counted + len(new), highest))
+
+
+def _are_row_numbers(labels: pd.Index, taken: pd.Index) -> bool:
+    """Filtering or shuffling a frame leaves its numbers unnamed, and they clash with others."""
+    unnamed = labels.name is None and labels.dtype.kind in "iu"
+    return labels.equals(pd.RangeIndex(len(labels))) or (unnamed and labels.isin(taken).any())
 
 
 def _joined_targets(old: Any, new: Any) -> Any:
