@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_sample_weight
 
+from nearkin.search.tensors import on_host
 from nearkin.voting import WEIGHTINGS, Floats
 
 
@@ -86,6 +87,7 @@ def as_row_weights(sample_weight: Any, rows: int) -> Floats | None:
     """Check and copy one weight for each row."""
     if sample_weight is None:
         return None
+    sample_weight = on_host(sample_weight)
     if isinstance(sample_weight, Real):
         sample_weight = np.full(rows, sample_weight)
     weights = check_array(

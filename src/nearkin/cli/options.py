@@ -81,28 +81,30 @@ class Output:
         bool, Option(help="In CSV, put ' before text that a spreadsheet would run.")
     ] = True
 
+    @property
+    def _path(self) -> Path | None:
+        """None stands for standard output."""
+        return None if str(self.output) == "-" else self.output
+
     def check(self, *inputs: Any) -> None:
         """Refuse a bad destination before the work, not after it."""
         from nearkin.files.writing import format_of
 
-        if self.output is not None and str(self.output) != "-":
-            check_apart(self.output, *inputs)
-            format_of(self.output)
+        if self._path is not None:
+            check_apart(self._path, *inputs)
+            format_of(self._path)
 
     @property
     def is_typed(self) -> bool:
         """Whether the format gives each value a type, as JSON and Parquet do."""
         from nearkin.files.writing import format_of
 
-        if self.output is None or str(self.output) == "-":
-            return self.json
-        return format_of(self.output) in (".jsonl", ".parquet")
+        return self.json if self._path is None else format_of(self._path) in (".jsonl", ".parquet")
 
     def write(self, blocks: Any) -> None:
         from nearkin.files.writing import write_blocks
 
-        path = None if str(self.output) == "-" else self.output
-        write_blocks(blocks, path, as_json=self.json, escape=self.escape)
+        write_blocks(blocks, self._path, as_json=self.json, escape=self.escape)
 
 
 def show(text: str, output: Path | None) -> None:

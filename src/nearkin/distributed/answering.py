@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 
 class Errand(NamedTuple):
-    """The part of a batch that one shard is asked. Shards on a worker share its one copy."""
+    """Which of a batch's queries one shard is asked. It holds no copy of them."""
 
     lines: Longs
     limits: Any

@@ -20,7 +20,7 @@ from nearkin.files.atomic import replacing
 
 VERSION = 1
 
-HEADER = "nearkin.json"
+_HEADER = "nearkin.json"
 _MARK = b"nearkin sha256 "
 _DIGEST = 64
 _NAME_AT = 30  # where a ZIP file names its first member
@@ -45,7 +45,7 @@ def write_archive(path: str | os.PathLike[str], contents: dict[str, Any]) -> Non
     with replacing(path) as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = _MARK + b"0" * _DIGEST
-            archive.writestr(zipfile.ZipInfo(HEADER), header)
+            archive.writestr(zipfile.ZipInfo(_HEADER), header)
             for name, value in members.items():
                 with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
                     if isinstance(value, np.ndarray):
@@ -59,7 +59,7 @@ def write_archive(path: str | os.PathLike[str], contents: dict[str, Any]) -> Non
 def is_archive(path: str | os.PathLike[str]) -> bool:
     """Tell whether a file starts as a model file does."""
     with open(path, "rb") as file:
-        return _starts_right(file)
+        return starts_as_archive(file)
 
 
 @contextmanager
@@ -67,11 +67,11 @@ def read_archive(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """Yield the contents. Within the block, any sign that they do not fit together is named."""
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
-        if size < _NAME_AT + len(HEADER):
+        if size < _NAME_AT + len(_HEADER):
             raise ValueError(
                 f"{path} is truncated, or not a nearkin model file: it has {size} bytes."
             )
-        started = _starts_right(file)
+        started = starts_as_archive(file)
         file.seek(max(size - len(_MARK) - _DIGEST, 0))
         ended = file.read(len(_MARK)) == _MARK
         if not ended:
@@ -84,7 +84,7 @@ def read_archive(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
             entries = archive.infolist()
             if any(e.compress_type for e in entries) or sum(e.file_size for e in entries) > size:
                 raise ValueError("its members declare more bytes than it has")
-            text = archive.read(HEADER)
+            text = archive.read(_HEADER)
             version = int(json.loads(text)["version"])
         if version > VERSION:
             raise ValueError(
@@ -112,9 +112,10 @@ def _malformed(path: str | os.PathLike[str]) -> Iterator[None]:
         raise ValueError(f"{path} is a malformed model file: {error}") from error
 
 
-def _starts_right(file: IO[bytes]) -> bool:
-    start = file.read(_NAME_AT + len(HEADER))
-    return start.startswith(b"PK\3\4") and start.endswith(HEADER.encode())
+def starts_as_archive(file: IO[bytes]) -> bool:
+    file.seek(0)
+    start = file.read(_NAME_AT + len(_HEADER))
+    return start.startswith(b"PK\3\4") and start.endswith(_HEADER.encode())
 
 
 def _digest(file: IO[bytes]) -> bytes:

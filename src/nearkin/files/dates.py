@@ -44,7 +44,7 @@ def parse_dates(texts: pd.Series, order: str | None) -> pd.Series:
         ]
     joined = pd.concat([part.dt.tz_convert(None).dt.as_unit("us") for part in parts])
     joined = joined.reindex(texts.index)
-    # The parser puts a two-digit year near today's. As in a spreadsheet, 50 to 99 are the 1900s.
+    # The parser puts a two-digit year near today's, which moves. Here 50 to 99 are the 1900s.
     late = (joined.dt.year >= 2050) & ~matches(texts, ".*[2-9][0-9]{3}.*")
     joined[late] -= pd.DateOffset(years=100)
     return joined

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, Any, NamedTuple
 
-from nearkin.files.archive import HEADER
+from nearkin.files.archive import starts_as_archive
 from nearkin.files.options import (
     LONGEST_LINE,
     UNPACKING_ALLOWANCE,
@@ -63,7 +63,7 @@ def open_source(path: Any, options: Options, say: Say, stack: ExitStack) -> Sour
         _check_size(sum(entry.file_size for entry in archive.infolist()), most)
         if "[Content_Types].xml" in archive.namelist():
             return Source(rows=_sheet_rows(file, options.sheet, say))
-        if HEADER in archive.namelist():
+        if starts_as_archive(file):
             raise ValueError("is a model file, but a table is needed here.")
         names = [
             name

@@ -16,7 +16,6 @@ from nearkin.neighbors.fitting import Searching
 from nearkin.neighbors.searches import BLOCK_NEIGHBOURS, within_by_blocks
 from nearkin.parameters import as_row_weights
 from nearkin.search.runtime.threads import spans
-from nearkin.search.tensors import on_host
 from nearkin.voting import Ballots, Floats
 
 Count = list[Floats]
@@ -41,7 +40,7 @@ class Polling(Searching):
         rows, targets = self._validated_pair(X, y)
         if hasattr(targets, "toarray"):
             raise TypeError("y is sparse. Make it dense, with y.toarray().")
-        weights = self._learn(targets, as_row_weights(on_host(sample_weight), len(targets)))
+        weights = self._learn(targets, as_row_weights(sample_weight, len(targets)))
         self._index(rows, None if weights is None or weights.all() else weights > 0)
         self._row_weights = weights
         return self

@@ -36,6 +36,7 @@ class Holdings(NamedTuple):
             parts = segments.extended(parts, rows, ids, build)
         elif count:
             recent = (recent or Recent.empty(build.columns, room)).appended(rows)
+        # A desk that opened with no recent rows may serve batches too large to measure them for.
         desks = self.desks if self.recent is not None and parts is self.segments else Desks()
         return Holdings(parts, recent, self.size + count, self.next_id + count, desks)
 

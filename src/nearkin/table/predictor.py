@@ -165,7 +165,7 @@ class Predictor(TableModel):
                 f"The target is missing (NaN) in rows {listed(rows.frame.index[missing])}. Drop "
                 "those rows, or fill it in."
             )
-        weights = as_row_weights(on_host(sample_weight), len(targets))
+        weights = as_row_weights(sample_weight, len(targets))
         targets = self._checked(targets, rows.frame.index)
         return rows._replace(targets=targets, weights=rows.weights if weights is None else weights)
 

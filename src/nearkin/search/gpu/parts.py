@@ -65,6 +65,7 @@ def _make_part(rows: Any, span: slice, dtype: torch.dtype, formula: Formula, car
     panels = torch.zeros((padded // PANEL, columns, PANEL), dtype=dtype, device=card.device)
     part = Part(span, panels, torch.arange(padded, device=card.device) < count)
     if has_screen(formula, columns):
+        # A slice, since a card may not index by a list in every integer type.
         sample = rows[:: -(-count // max(_SAMPLE_VALUES // columns, 16))]
         frame = Frame.fit(formula, card.fetch(sample, torch.float64))
         halves = panels.new_zeros((padded, frame.width), dtype=torch.float16)
