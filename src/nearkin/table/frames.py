@@ -1,5 +1,6 @@
 """The differences between frame libraries. Inside the table models, every table is pandas."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,15 @@ from sklearn.utils import check_array
 
 from nearkin.search.tensors import on_host
 
-_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # floats would round them
+# As floats, which pandas makes of integers beside a null, they would be rounded and spelled anew.
+_NULLABLE = {
+    pa.type_for_alias(name.lower()): pd.api.types.pandas_dtype(name)
+    for name in ("Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64")
+}
+# Polars types that Arrow lacks. The schema has such a column as null, and its type as metadata.
+_BEYOND_ARROW = {b"Int128": nw.Int128, b"UInt128": nw.UInt128, b"Object": nw.Object}
+_POLARS_TYPE = b"nearkin.polars_type"
+_REFUSALS = pa.ArrowException, TypeError, ValueError, OverflowError
 
 
 @dataclass(frozen=True)
@@ -26,16 +35,26 @@ class Origin:
         """Convert a frame that we made. Users of arrays get pandas."""
         if self.schema is None:
             return frame
-        return self._native(pa.Table.from_pandas(frame, preserve_index=False))
+        arrays = [_inferred(cells) for _, cells in frame.items()]
+        return self._native(pa.table(arrays, names=list(map(str, frame.columns))))
 
     def rows(self, frame: pd.DataFrame) -> Any:
-        """Convert the user's own rows, with their own types."""
+        """Convert the user's own rows. A column keeps its type if that can hold its cells."""
         if self.schema is None:
             return frame.to_numpy() if self.library == "array" else frame
-        columns = [
-            pa.array(frame[field.name], from_pandas=True).cast(field.type) for field in self.schema
-        ]
-        return self._native(pa.Table.from_arrays(columns, schema=self.schema))
+        fields, arrays, beyond = [], [], []
+        for field in self.schema:
+            cells = frame[field.name]
+            if kind := (field.metadata or {}).get(_POLARS_TYPE):
+                beyond.append(_as_polars(cells, _BEYOND_ARROW[kind]))
+                array = pa.nulls(len(cells))
+            else:
+                array = _as_arrow(cells, field.type)
+            declared = array.type == field.type and self._declares(field, cells)
+            fields.append(field if declared else field.with_type(array.type).remove_metadata())
+            arrays.append(array)
+        table = self._native(pa.Table.from_arrays(arrays, schema=pa.schema(fields)))
+        return nw.from_native(table).with_columns(beyond).to_native() if beyond else table
 
     def undeclared(self, name: Any) -> "Origin":
         """Forget which levels a column was declared with: a polars Enum becomes a Categorical."""
@@ -43,6 +62,13 @@ class Origin:
             return self
         place = self.schema.get_field_index(name)
         return Origin(self.library, self.schema.set(place, self.schema[place].remove_metadata()))
+
+    def _declares(self, field: Any, cells: pd.Series) -> bool:
+        """Tell whether a column has only the levels that it was declared with, if any were."""
+        if self.library != "polars" or not pa.types.is_dictionary(field.type):
+            return True
+        dtype = nw.from_native(self._native(pa.schema([field]).empty_table())).schema[field.name]
+        return not isinstance(dtype, nw.Enum) or bool(cells.dropna().isin(dtype.categories).all())
 
     def _native(self, table: Any) -> Any:
         return nw.from_arrow(table, backend=self.library).to_native()  # type: ignore[arg-type]
@@ -56,10 +82,8 @@ def as_frame(table: Any) -> tuple[pd.DataFrame, Origin]:
     if isinstance(table, pd.DataFrame):
         frame, origin = table, Origin("pandas")
     elif isinstance(wrapped, nw.DataFrame):
-        arrow = wrapped.to_arrow()
-        frame = _signed(arrow).to_pandas(types_mapper=_NULLABLE.get).reset_index(drop=True)
-        library = "polars" if wrapped.implementation.is_polars() else "pyarrow"
-        origin = Origin(library, arrow.schema.remove_metadata())
+        frame, schema = _from_columnar(wrapped)
+        origin = Origin("polars" if wrapped.implementation.is_polars() else "pyarrow", schema)
     else:
         frame, origin = _from_array(on_host(table)), Origin("array")
     if frame.columns.has_duplicates:
@@ -67,15 +91,127 @@ def as_frame(table: Any) -> tuple[pd.DataFrame, Origin]:
     return frame, origin
 
 
-def _signed(table: Any) -> Any:
-    """Give categories the signed codes that pandas needs."""
-    fields = [
-        field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
-        if pa.types.is_dictionary(field.type)
-        else field
-        for field in table.schema
-    ]
-    return table.cast(pa.schema(fields))
+def _from_columnar(table: nw.DataFrame[Any]) -> tuple[pd.DataFrame, Any]:
+    """Convert a polars or Arrow table, so that no cell depends on the other rows."""
+    polars = table.implementation.is_polars()
+    types = table.schema.items() if polars else ()
+    beyond = {name: kind for name, dtype in types if (kind := _beyond_arrow(dtype))}
+    arrow = (
+        table.with_columns(nw.lit(None).alias(n) for n in beyond) if beyond else table
+    ).to_arrow()
+    schema = pa.schema(
+        field.with_metadata({_POLARS_TYPE: beyond[field.name]}) if field.name in beyond else field
+        for field in arrow.schema
+    )
+    columns = {
+        number: _as_objects(table[name].to_list()) if name in beyond else _as_pandas(arrow[number])
+        for number, name in enumerate(schema.names)
+    }
+    frame = pd.DataFrame(columns, pd.RangeIndex(len(table)), copy=False)
+    return frame.set_axis(schema.names, axis=1), schema
+
+
+def _beyond_arrow(dtype: Any) -> bytes | None:
+    """Name the polars type in which to give a column back, if Arrow cannot hold it."""
+    if isinstance(dtype, nw.List | nw.Array | nw.Struct):
+        inner = [f.dtype for f in dtype.fields] if isinstance(dtype, nw.Struct) else [dtype.inner]
+        return b"Object" if any(map(_beyond_arrow, inner)) else None
+    return next((name for name, kind in _BEYOND_ARROW.items() if dtype == kind), None)
+
+
+def _as_pandas(column: Any) -> pd.Series:
+    kind = column.type
+    if pa.types.is_nested(kind):
+        return _as_objects([_nested_cell(scalar) for scalar in column])
+    if not pa.types.is_dictionary(kind):
+        return column.to_pandas(types_mapper=_NULLABLE.get)
+    # Arrow's own conversion refuses unsigned codes, and values that are null or repeated.
+    column = column.combine_chunks()
+    places, levels = pd.factorize(_as_pandas(column.dictionary))
+    codes = np.append(places, -1)[column.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
+    cells = pd.Categorical.from_codes(codes, levels, kind.ordered)
+    # Unless they declare an order, unused values are left from rows that were sliced away.
+    return pd.Series(cells if kind.ordered else cells.remove_unused_categories())
+
+
+def _nested_cell(scalar: Any) -> Any:
+    """Convert a list or a struct alone. In a column, one null would turn all integers to floats."""
+    if not scalar.is_valid:
+        return None
+    if isinstance(scalar, pa.StructScalar):
+        return {name: _nested_cell(each) for name, each in scalar.items()}
+    if isinstance(scalar, pa.MapScalar):
+        return [(_nested_cell(pair[0]), _nested_cell(pair[1])) for pair in scalar.values]
+    if not isinstance(scalar, pa.ListScalar):
+        return scalar.as_py()
+    items = scalar.values
+    if pa.types.is_primitive(items.type) and not (items.null_count or pa.types.is_date(items.type)):
+        return items.to_numpy(zero_copy_only=False, writable=True)
+    return np.fromiter(map(_nested_cell, items), object, len(items))
+
+
+def _as_objects(cells: list[Any]) -> pd.Series:
+    return pd.Series(np.fromiter(cells, object, len(cells)), dtype=object)
+
+
+def _as_arrow(cells: pd.Series, wanted: Any) -> Any:
+    """Return the cells in the `wanted` type if it holds them exactly, or else in one that does."""
+    if pa.types.is_nested(wanted) or isinstance(wanted, pa.BaseExtensionType):
+        with suppress(*_REFUSALS):
+            return pa.array(list(map(_without_arrays, _with_nones(cells))), wanted)
+    array = _inferred(cells, wanted)
+    if array.null_count == len(array):
+        return pa.nulls(len(array), wanted)
+    if pa.types.is_dictionary(wanted):
+        encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
+        with suppress(*_REFUSALS):
+            return encoded.cast(wanted)
+        return encoded
+    with suppress(*_REFUSALS):
+        cast = array.cast(wanted)
+        # A checked cast still makes True of 0.5, drops the time of day, and rounds to a decimal.
+        coarse = any(
+            is_a(wanted) for is_a in (pa.types.is_boolean, pa.types.is_date, pa.types.is_decimal)
+        )
+        if not coarse or cast.cast(array.type).equals(array):
+            return cast
+    return array
+
+
+def _inferred(cells: pd.Series, wanted: Any = None) -> Any:
+    """Let Arrow choose a type. Cells of mixed kinds become text, or numbers if those are wanted."""
+    with suppress(*_REFUSALS):
+        return pa.array(cells, from_pandas=True)
+    texts = [None if cell is None else str(cell) for cell in _with_nones(cells)]
+    array = pa.array(texts, pa.large_string())
+    numeric = wanted is not None and (pa.types.is_integer(wanted) or pa.types.is_decimal(wanted))
+    for kind in (wanted, pa.float64()) if numeric else ():
+        with suppress(*_REFUSALS):
+            return array.cast(kind)
+    return array
+
+
+def _without_arrays(cell: Any) -> Any:
+    """Turn the arrays in a nested cell into lists, which Arrow converts to more types."""
+    if isinstance(cell, dict):
+        return {name: _without_arrays(each) for name, each in cell.items()}
+    if isinstance(cell, np.ndarray) and cell.dtype != object:
+        return pa.array(cell).to_pylist()
+    return list(map(_without_arrays, cell)) if isinstance(cell, np.ndarray) else cell
+
+
+def _as_polars(cells: pd.Series, dtype: Any) -> Any:
+    values = _with_nones(cells)
+    if dtype != nw.Object:
+        if any(value is not None and value % 1 for value in values):
+            dtype = nw.Float64
+        number = float if dtype == nw.Float64 else int
+        values = [None if value is None else number(value) for value in values]
+    return nw.new_series(str(cells.name), values, dtype, backend="polars")
+
+
+def _with_nones(cells: pd.Series) -> list[Any]:
+    return [None if gap else cell for cell, gap in zip(cells, cells.isna(), strict=True)]
 
 
 def _from_array(table: Any) -> pd.DataFrame:
@@ -84,7 +220,14 @@ def _from_array(table: Any) -> pd.DataFrame:
         np.array(table, object) if listed else table, dtype=None, ensure_all_finite=False
     )
     frame = pd.DataFrame(array).infer_objects()
-    return frame.mask(table.mask) if np.ma.is_masked(table) else frame
+    if np.ma.is_masked(table):
+        frame = frame.mask(table.mask)
+    if array.dtype.kind in "Oiu":  # where a gap or a fraction in another row rounded an integer
+        for place, floats in frame.select_dtypes("float").items():
+            large = array[floats.abs() >= 2**53, place]
+            if any(isinstance(cell, int | np.integer) for cell in large):
+                frame[place] = pd.Series(array[:, place], dtype=object).where(floats.notna())
+    return frame
 
 
 def listed(labels: Any, most: int = 5) -> str:
