@@ -3,9 +3,11 @@
 import json
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
+
+from nearkin.files.stored_cells import pack_cell, unpack_cell
+from nearkin.files.stored_columns import pack_column, unpack_column
 
 
 def as_tuples(value: Any) -> Any:
@@ -14,63 +16,78 @@ def as_tuples(value: Any) -> Any:
 
 
 def pack_frame(frame: pd.DataFrame) -> dict[str, Any]:
-    """Number the index's levels and the columns, since Arrow takes only text as names."""
-    levels = [
-        pd.Series(frame.index.get_level_values(level)) for level in range(frame.index.nlevels)
-    ]
-    parts = [*levels, *(cells.reset_index(drop=True) for _, cells in frame.items())]
-    objects = [number for number, cells in enumerate(parts) if cells.dtype == object]
-    mixed = [number for number, cells in enumerate(parts) if not _suits_arrow(cells)]
-    for number in mixed:
-        parts[number] = pd.Series(list(map(_as_json, parts[number])), dtype=object)
-    numbered = pd.DataFrame({str(number): cells for number, cells in enumerate(parts)}, copy=False)
-    table, sink = pa.Table.from_pandas(numbered, preserve_index=False), pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, table.schema) as writer:
-        writer.write_table(table)
-    return {
-        "table": memoryview(sink.getvalue()),
-        "index": list(frame.index.names),
-        "columns": frame.columns.tolist(),
-        "objects": objects,
-        "json": mixed,
-    }
+    """Return the frame's index and columns as one table, and its column labels as another."""
+    columns = [cells for _, cells in frame.items()]
+    return _pack_table(frame.index, columns) | {"labels": _pack_table(frame.columns, [])}
 
 
 def unpack_frame(packed: dict[str, Any], rows: int) -> pd.DataFrame:
     """Read a frame that should have this many rows."""
-    table = pa.ipc.open_file(packed["table"]).read_all()
-    table.validate(full=True)
-    if table.num_rows != rows:
-        raise ValueError(f"a table declares {table.num_rows} rows, where there are {rows}")
+    if "forms" not in packed:
+        return _unpack_version_1(packed, rows)
+    index, columns = _unpack_table(packed, rows)
+    labels, _ = _unpack_table(packed["labels"], len(columns))
+    return _frame_of(columns, index, labels)
+
+
+def _pack_table(index: pd.Index, columns: list[pd.Series]) -> dict[str, Any]:
+    """Number the index's levels and the columns, since Arrow takes only text as names."""
+    levels = _levels_of(index)
+    arrays, forms = zip(*map(pack_column, [*levels, *columns]), strict=True)
+    table = pa.table(list(arrays), names=[str(number) for number in range(len(arrays))])
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as writer:
+        writer.write_table(table)
+    return {
+        "table": memoryview(sink.getvalue()),
+        "forms": list(forms),
+        "index": list(map(pack_cell, index.names)),
+        "multi": isinstance(index, pd.MultiIndex),
+    }
+
+
+def _levels_of(index: pd.Index) -> list[pd.Index]:
+    if not isinstance(index, pd.MultiIndex):
+        return [index]
+    numbered = index.set_names([None] * index.nlevels)  # or a level named 0 would hide the first
+    return [numbered.get_level_values(level) for level in range(index.nlevels)]
+
+
+def _unpack_table(packed: dict[str, Any], rows: int) -> tuple[pd.Index, list[pd.Series]]:
+    pairs = zip(_read_table(packed, rows).columns, packed["forms"], strict=True)
+    parts = [unpack_column(chunks.combine_chunks(), form) for chunks, form in pairs]
+    names = list(map(unpack_cell, packed["index"]))
+    return _index_of(parts, names, packed["multi"]), parts[len(names) :]
+
+
+def _unpack_version_1(packed: dict[str, Any], rows: int) -> pd.DataFrame:
+    """Read a table that pandas converted, in which `json` lists the columns of untagged JSON."""
+    table = _read_table(packed, rows)
     parts = [cells for _, cells in table.to_pandas(integer_object_nulls=True).items()]
     for number in packed["json"]:
         parts[number] = pd.Series([as_tuples(json.loads(c)) for c in parts[number]], dtype=object)
     for number in packed["objects"]:
         parts[number] = parts[number].astype(object)
-    names = as_tuples(packed["index"])
-    frame = pd.DataFrame(dict(enumerate(parts[len(names) :])), pd.RangeIndex(rows), copy=False)
-    frame.columns = pd.Index(list(as_tuples(packed["columns"])))
-    if len(names) > 1:
-        return frame.set_axis(pd.MultiIndex.from_arrays(parts[: len(names)], names=names))
-    return frame.set_axis(pd.Index(parts[0], dtype=parts[0].dtype).rename(names[0]))
+    names, labels = as_tuples(packed["index"]), pd.Index(list(as_tuples(packed["columns"])))
+    return _frame_of(parts[len(names) :], _index_of(parts, names, len(names) > 1), labels)
 
 
-def _suits_arrow(cells: pd.Series) -> bool:
-    """Tell whether Arrow holds a column as it is, and does not refuse or convert its cells."""
-    values = cells.cat.categories if isinstance(cells.dtype, pd.CategoricalDtype) else cells
-    if values.dtype == object and pd.api.types.infer_dtype(values.dropna()).startswith("mixed"):
-        return False
-    try:
-        pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
-        return False
-    return True
+def _read_table(packed: dict[str, Any], rows: int) -> Any:
+    table = pa.ipc.open_file(packed["table"]).read_all()
+    table.validate(full=True)
+    if table.num_rows != rows:
+        raise ValueError(f"a table declares {table.num_rows} rows, where there are {rows}")
+    return table
 
 
-def _as_json(cell: Any) -> str:
-    def plain(value: Any) -> Any:
-        return (
-            value.tolist() if isinstance(value, np.number | np.bool_ | np.ndarray) else str(value)
-        )
+def _index_of(parts: list[pd.Series], names: Any, multi: bool) -> pd.Index:
+    if multi:
+        # `from_arrays` would sort the levels, which not every mix of objects allows.
+        codes, levels = zip(*(part.factorize() for part in parts[: len(names)]), strict=True)
+        return pd.MultiIndex(levels, codes, names=names)
+    return pd.Index(parts[0], dtype=parts[0].dtype).rename(names[0])
 
-    return json.dumps(None if pd.isna(cell) is True else cell, default=plain, skipkeys=True)
+
+def _frame_of(columns: list[pd.Series], index: pd.Index, labels: pd.Index) -> pd.DataFrame:
+    frame = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(len(index)), copy=False)
+    return frame.set_axis(labels, axis=1).set_axis(index)
