@@ -1,4 +1,7 @@
-"""Held-out error of the table models and their peers, all on their defaults."""
+"""Held-out error of the table models and their peers, on their defaults.
+
+The one exception is that CatBoost does not combine categories for three or more classes.
+"""
 
 import warnings
 
