@@ -1,7 +1,6 @@
 """What an index fixes when it is made, and from that, how it checks rows and builds on them."""
 
 import copy
-import functools
 import importlib
 from collections.abc import Mapping
 from typing import Any
@@ -28,6 +27,7 @@ class Builder:
     metric: Metric
     columns: int
     sparse: bool
+    _room: int | None = None  # not a `cached_property`, whose lock a fork can leave held
 
     def __init__(self, metric: Any, algorithm: str, n_jobs: int | None, device: Any) -> None:
         if algorithm not in auto.ALGORITHMS:
@@ -77,17 +77,18 @@ class Builder:
 
     def recent_room(self) -> int:
         """Return how many added rows are better measured one by one than built on."""
-        return 0 if self.sparse or self.device != "cpu" or ALLOWANCE.left > 0 else self._room
-
-    @functools.cached_property
-    def _room(self) -> int:
-        return int(_RECENT_NANOSECONDS / Costs.of(self.metric, self.zeros(1)).measuring)
+        if self.sparse or self.device != "cpu" or ALLOWANCE.left > 0:
+            return 0
+        if self._room is None:
+            self._room = int(_RECENT_NANOSECONDS / Costs.of(self.metric, self.zeros(1)).measuring)
+        return self._room
 
     def zeros(self, rows: int) -> Any:
+        if not self.sparse:
+            return np.zeros((rows, self.columns))
         from scipy import sparse
 
-        shape = rows, self.columns
-        return sparse.csr_array(shape) if self.sparse else np.zeros(shape)
+        return sparse.csr_array((rows, self.columns))
 
     def _on_cpu(self, rows: Any, metric: Metric) -> Searcher:
         if self.algorithm.endswith("tree"):

@@ -1,7 +1,6 @@
 """`Index`, the public face of search."""
 
 import os
-import threading
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
@@ -18,6 +17,7 @@ from nearkin.search.desks import Desks
 from nearkin.search.devices import DeviceError, check_device
 from nearkin.search.holdings import Holdings
 from nearkin.search.request import Request
+from nearkin.search.runtime.locks import ForkSafeLock
 from nearkin.search.runtime.threads import thread_count
 from nearkin.search.tensors import Home
 from nearkin.search.validation import is_sparse
@@ -82,7 +82,7 @@ class Index:
     ) -> None:
         self.metric, self._build = metric, Builder(metric, algorithm, n_jobs, device)
         self._holdings = Holdings.of(self._build.start(X, p, metric_params), self._build)
-        self._home, self._updating = Home.of(X), threading.Lock()
+        self._home, self._updating = Home.of(X), ForkSafeLock()
 
     def query(
         self,

@@ -4,12 +4,12 @@ An ordinary pickle holds only the rows, since it may be kept for years. A tree's
 processor, so here it travels as it is. A scan's does not, and is quick to build.
 """
 
-import threading
 from typing import Any
 
 from nearkin.search.auto import Choice
 from nearkin.search.desks import Desks
 from nearkin.search.index import Index
+from nearkin.search.runtime.locks import ForkSafeLock
 
 
 def packed(index: Index) -> Index | dict[str, Any]:
@@ -23,5 +23,5 @@ def unpacked(given: Index | dict[str, Any]) -> Index:
     if isinstance(given, Index):
         return given
     index = Index.__new__(Index)
-    vars(index).update(given, _updating=threading.Lock())
+    vars(index).update(given, _updating=ForkSafeLock())
     return index

@@ -1,7 +1,6 @@
 """The card in use: its memory, and the tile shapes that suit it."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,8 +8,10 @@ import numpy as np
 import torch
 import triton
 
+from nearkin.search.runtime.locks import ForkSafeLock
+
 # Each search may take the card's whole working memory, and the interpreter is not thread-safe.
-_in_use = threading.RLock()
+_in_use = ForkSafeLock()
 _ROOMY_SHARED_BYTES = 200_000
 
 SHARES_AT_WORK = 3  # one for a search, one for its queries and answers, one for a visiting part

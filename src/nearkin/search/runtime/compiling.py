@@ -14,15 +14,24 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite.binding import ffi
 from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, overload, register_jitable
+
+from nearkin.search.runtime.locks import hold_across_forks
 
 Compiled = Callable[..., Any]
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# A child could not compile with LLVM's state half changed, so a fork waits for any compile in
+# progress. It takes Numba's lock before LLVM's, as a compile does.
+hold_across_forks(ffi.lib._lock)
+hold_across_forks(global_compiler_lock)
 
 _features = numba.config.CPU_FEATURES
 _features = get_host_cpu_features() if _features is None else _features

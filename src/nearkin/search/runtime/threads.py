@@ -13,16 +13,18 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, TypeVar
 
+import joblib
 import numpy as np
 from numpy.typing import NDArray
+
+from nearkin.search.runtime.locks import in_forked_child
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _LIMITS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")  # joblib sets both in its worker processes
 _idle: list["_Worker"] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)  # a child inherits no threads
+in_forked_child(_idle.clear)  # a child inherits no threads
 
 
 def check_n_jobs(n_jobs: object) -> None:
@@ -48,9 +50,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 @functools.cache
 def _cores() -> int:
-    import joblib  # slow to import; it knows about affinity masks and container quotas
-
-    return int(joblib.cpu_count())
+    return int(joblib.cpu_count())  # it knows about affinity masks and container quotas
 
 
 def spans(count: int, size: int) -> list[slice]:
