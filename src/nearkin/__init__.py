@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from nearkin.loading import load as load
     from nearkin.search.index import Index as Index
     from nearkin.table.classifier import Classifier as Classifier
-    from nearkin.table.familiarity import UnfamiliarWarning as UnfamiliarWarning
     from nearkin.table.imputer import Imputer as Imputer
+    from nearkin.table.inspection.novelty import UnfamiliarWarning as UnfamiliarWarning
     from nearkin.table.lookalikes import Lookalikes as Lookalikes
     from nearkin.table.outliers import OutlierDetector as OutlierDetector
     from nearkin.table.regressor import Regressor as Regressor
@@ -26,7 +26,7 @@ _HOMES = {
     "Lookalikes": "table.lookalikes",
     "OutlierDetector": "table.outliers",
     "Regressor": "table.regressor",
-    "UnfamiliarWarning": "table.familiarity",
+    "UnfamiliarWarning": "table.inspection.novelty",
     "load": "loading",
     "read_table": "files.tables",
 }

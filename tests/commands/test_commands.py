@@ -1,12 +1,10 @@
 """Each command, from files to files."""
 
-import io
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import openpyxl
 import pandas as pd
@@ -18,29 +16,6 @@ from nearkin import cli
 PENGUINS = Path(__file__).parents[2] / "examples/penguins.csv"
 TABLE = pd.read_csv(PENGUINS, dtype=str)
 TRAINING = TABLE.index % 4 < 2  # the sexes alternate
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    TABLE[TRAINING].to_csv("train.csv", index=False)
-    TABLE[~TRAINING].drop(columns="species").to_csv("new.csv", index=False)
-
-    def run(*words, code=0):
-        found = cli.run(
-            [
-                str(word)
-                for each in words
-                for word in (each.split() if isinstance(each, str) else [each])
-            ]
-        )
-        out, err = capsys.readouterr()
-        assert found == code, err
-        return SimpleNamespace(
-            out=out, err=err, frame=lambda: pd.read_csv(io.StringIO(out), dtype=str)
-        )
-
-    return run
 
 
 def test_every_command_has_an_example(run):
@@ -60,10 +35,12 @@ def test_evaluate_reports_beside_baselines_and_finds_a_leak(run):
         > report["scores"]["trivial baseline"]["accuracy"]
     )
     assert (report["possible_leaks"], list(report["left_out"])) == (["tag"], ["id"])
-    assert sum(map(sum, report["confusion"])) == 86
+    assert sum(map(sum, report["confusion"])) == 344
+    quarter = json.loads(run("evaluate leaky.csv --target species --json --folds 1").out)
+    assert sum(map(sum, quarter["confusion"])) == 86
     result = run("evaluate train.csv --target body_mass_g --test", PENGUINS)
     assert "Set aside 2 rows" in result.err
-    assert "scored on 342" in result.out
+    assert "scored on 170 rows of the test table. Set aside 172 more" in result.out
     assert "linear regression" in result.out
     assert "RMSE" in run("evaluate train.csv --target year --task regression").out
 

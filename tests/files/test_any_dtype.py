@@ -26,6 +26,7 @@ from numpy.testing import assert_array_equal
 
 import nearkin
 from nearkin.files.stored_frames import pack_frame, unpack_frame
+from nearkin.table.frames import as_frame
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearkin.UnfamiliarWarning")
 
@@ -191,15 +192,10 @@ PANDAS = TYPED | {
     for at, (name, index) in enumerate(INDEXES.items())
     if not isinstance(index, pd.CategoricalIndex)
 }
-SAMPLES = {"pandas": PANDAS, "pyarrow": ARROW, "polars": POLARS}
-# `fit` cannot read these pandas columns, so only their packing is tested.
-UNREADABLE = {
-    *("object surrogates", "category of object surrogates", "object zoned time"),
-    *("arrow string_view", "arrow binary_view", "arrow list view"),
-    *("arrow timestamp ns", "arrow ordered"),
-}
-READABLE = {key: [name for name in SAMPLES[key] if name not in UNREADABLE] for key in SAMPLES}
-EVERY_SAMPLE = [(library, name) for library in SAMPLES for name in READABLE[library]]
+# `fit` refuses a time of day in a zone, so only its packing is tested.
+READABLE = {name: cells for name, cells in PANDAS.items() if name != "object zoned time"}
+SAMPLES = {"pandas": READABLE, "pyarrow": ARROW, "polars": POLARS}
+EVERY_SAMPLE = [(library, name) for library in SAMPLES for name in SAMPLES[library]]
 ROWS = [0, 1, 2, None, 1, 0]
 
 
@@ -211,7 +207,7 @@ def arrow_rows(sample, rows):
 
 def column_of(library, name, rows):
     """Pick rows of a sample. None picks a missing cell, if the dtype has one."""
-    sample = SAMPLES[library][name]
+    sample = (PANDAS if library == "pandas" else SAMPLES[library])[name]
     if library == "pyarrow":
         return arrow_rows(sample, rows)
     if library == "polars":
@@ -345,14 +341,28 @@ def test_a_model_of_each_dtype_loads_again(tmp_path, library, name):
     loaded = reloaded(model, tmp_path)
     assert_same_answers(loaded, model, table)
     for row, why in enumerate(loaded.find(table, 1)):
-        assert_same_table(why.rows, table[row : row + 1])
+        expected = as_frame(table)[0] if library == "pandas" else table  # less Arrow's views
+        assert_same_table(why.rows, expected[row : row + 1])
+
+
+@pytest.mark.parametrize(("library", "name"), EVERY_SAMPLE)
+def test_a_column_of_each_dtype_is_filled_and_grows(library, name):
+    table = table_of(library, [name], ROWS)
+    imputer = nearkin.Imputer().fit(table)
+    filled = as_frame(imputer.transform(table))[0].c0
+    given = as_frame(table)[0].c0
+    assert cells_of(filled[given.notna()]) == cells_of(given.dropna())
+    assert filled.notna().all() or filled.isna().all()
+    model = nearkin.Lookalikes().fit(table[:3]).partial_fit(table[3:4]).partial_fit(table[4:])
+    found = model.remove([2]).find(table[5:], 1)[0]
+    assert as_frame(found.neighbors)[0].to_numpy().tolist() == [[5, 0]]
 
 
 @settings(max_examples=60)
 @given(data=st.data())
 def test_any_table_gives_the_same_answers_after_loading(tmp_path_factory, data):
     library = data.draw(st.sampled_from(list(SAMPLES)))
-    names = data.draw(st.lists(st.sampled_from(READABLE[library]), min_size=1, max_size=3))
+    names = data.draw(st.lists(st.sampled_from(list(SAMPLES[library])), min_size=1, max_size=3))
     rows = data.draw(st.lists(st.sampled_from([0, 1, 2, None]), min_size=5, max_size=12))
     table = table_of(library, names, rows)[data.draw(st.integers(0, 1)) :]
     if library == "pandas":

@@ -88,7 +88,7 @@ def test_rows_come_back_as_they_were_given(tmp_path):
         rows = nearkin.load(tmp_path / "model").explain(given[:1])[0].rows
         assert rows[:1].equals(given[:1])
     nearkin.Lookalikes().fit(frame).save(tmp_path / "model")
-    pd.testing.assert_frame_equal(nearkin.load(tmp_path / "model")._state.memory.rows.frame, frame)
+    pd.testing.assert_frame_equal(nearkin.load(tmp_path / "model")._state.table.rows.frame, frame)
 
 
 def resealed(whole, name, change):
@@ -115,7 +115,7 @@ def test_each_kind_of_damage_is_named(tmp_path):
             (whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :], "altered")
             for at in (0, 10, 5000, -99, -2)
         ),
-        (resealed(whole, "nearkin.json", lambda text: text.replace(b'n": 1', b'n": 2')), "newer"),
+        (resealed(whole, "nearkin.json", lambda text: text.replace(b'n": 2', b'n": 3')), "newer"),
         (resealed(whole, "nearkin.json", lambda text: text.replace(b"Index", b"os")), "malformed"),
         (resealed(whole, "nearkin.json", lambda _: b"[" * 99999), "malformed"),
         (

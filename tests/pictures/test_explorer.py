@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from playwright.sync_api import expect, sync_playwright
 
-from nearkin import cli, neighbors
+from nearkin import Regressor, cli, neighbors
 from nearkin.explore import Explorer
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -147,3 +147,23 @@ def test_a_large_table_on_a_phone_with_text_that_looks_like_markup(show, rng):
 def test_it_works_inline_in_a_notebook(show):
     page = show('<link rel="icon" href="data:,">' + Explorer()._repr_html_())
     expect(page.frame_locator("iframe").locator("#prediction")).to_have_text("Predicts ●A")
+
+
+def test_the_curve_leaves_a_rows_copies_out_with_it(show, rng):
+    coins = pd.DataFrame(rng.normal(size=(200, 2)), columns=["x", "y"])
+    coins["side"] = rng.choice(["heads", "tails"], 200)
+    page = show(Explorer(pd.concat([coins, coins], ignore_index=True), "side", folds=1).html)
+    page.locator("#k").fill("1")
+    assert float(page.inner_text("#curve-title").split(": ")[1].rstrip("%")) < 62
+
+
+def test_a_column_that_the_model_ignores_is_on_the_page_only_if_shown(rng):
+    table = pd.DataFrame(rng.normal(size=(60, 3)), columns=["x", "y", "z"]).assign(pay=987654.25)
+    table["name"] = [f"secret {row}" for row in range(60)]
+    model = Regressor(columns={"name": "ignored", "pay": "ignored"})
+    hidden, shown = (
+        Explorer(table, "z", model, show=each, folds=1).html for each in ([], ["name"])
+    )
+    assert "secret" not in hidden
+    assert '"59 secret 59"' in shown
+    assert "987654" not in hidden + shown

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
-from nearkin import Classifier, Lookalikes, Regressor
+from nearkin import Classifier, Imputer, Lookalikes, OutlierDetector, Regressor
 
 ROWS = 120
 COUNT = np.arange(ROWS)
@@ -20,6 +21,18 @@ COUNT = np.arange(ROWS)
     ("name", "cells", "kind", "note"),
     [
         ("x", COUNT[::-1] + 1, "ignored", "a row number"),
+        ("X", np.r_[3:100:2, 100:240:2, 4], "ignored", "a row number"),
+        ("temp", COUNT + 50, "number", ""),
+        ("x", COUNT + 50, "number", ""),
+        ("dose_mg", COUNT + 1, "number", ""),
+        ("record", COUNT + 5000, "ignored", "an identifier"),
+        ("customer_id", COUNT // 3, "ignored", "a repeating identifier"),
+        ("Patient No", [f"p{n // 6}" for n in COUNT], "ignored", "a repeating identifier"),
+        ("type_id", COUNT % 4, "number", ""),
+        ("uv_index", COUNT % 12, "number", ""),
+        ("week_number", COUNT % 52, "number", ""),
+        ("x", pd.period_range("2005-01", periods=ROWS, freq="M"), "date", ""),
+        ("x", pd.period_range("2005Q1", periods=ROWS, freq="Q").astype(object), "date", ""),
         ("customerId", COUNT * 7919, "ignored", "an identifier"),
         ("x", [f"name {n}" for n in COUNT], "ignored", "nearly unique text"),
         ("x", [7] * ROWS, "ignored", "constant"),
@@ -61,6 +74,132 @@ def test_arrays_and_last_columns_are_kept_and_the_user_overrules():
     for wrong, message in ({"sise": "number"}, "'sise'"), ({"size": ["S"]}, "outside its order"):
         with pytest.raises(ValueError, match=message):
             Lookalikes(columns=wrong).fit(frame)
+
+
+def test_repeated_rows_do_not_hide_names_and_row_numbers(rng):
+    frame = pd.DataFrame({"n": COUNT, "name": [f"n{n}" for n in COUNT], "x": rng.normal(size=ROWS)})
+    kinds = Lookalikes().fit(pd.concat([frame] * 3)).columns_.kind
+    assert kinds.tolist() == ["ignored", "ignored", "number"]
+
+
+def great_circle_nearest(stored, asked):
+    (a, b), (c, d) = np.radians(stored).T, np.radians(asked).T[:, :, None]
+    return (np.sin(a) * np.sin(c) + np.cos(a) * np.cos(c) * np.cos(b - d)).argmax(axis=1)
+
+
+@pytest.mark.parametrize(
+    ("names", "low", "high"),
+    [
+        (["lat", "lon"], (-90, -180), (90, 180)),
+        (["Latitude", "Longitude"], (60, -170), (61, -20)),
+        (["pickup_lat", "pickupLng"], (-20, 175), (-15, 185)),
+        (["y", "x"], (52.5, 13.4), (52.5001, 13.401)),
+    ],
+)
+def test_the_nearest_place_is_the_nearest_on_the_globe(rng, names, low, high):
+    stored, asked = rng.uniform(low, high, (2, 200, 2))
+    expected = great_circle_nearest(stored, asked) if high[0] - low[0] > 0.1 else None
+    if expected is None:  # too near for cosines, and flat enough for a plane
+        gaps = (stored - asked[:, None]) * [1, np.cos(np.radians(low[0]))]
+        expected = (gaps**2).sum(axis=2).argmin(axis=1)
+    stored[:, 1] = (stored[:, 1] + 180) % 360 - 180
+    columns = {"y": "latitude", "x": "longitude"} if "x" in names else None
+    model = Lookalikes(columns=columns).fit(pd.DataFrame(stored, columns=names))
+    found = model.find(pd.DataFrame(asked, columns=names), 1)
+    assert [why.neighbors.row[0] for why in found] == expected.tolist()
+    assert model.columns_.kind.tolist() == ["latitude", "longitude"]
+
+
+def test_places_across_the_date_line_are_learned_and_filled(rng):
+    east = rng.uniform(170, 190, 400)
+    frame = pd.DataFrame({"lat": rng.uniform(-20, -10, 400), "lon": (east + 180) % 360 - 180})
+    model = Regressor().fit(frame, east)
+    asked = pd.DataFrame({"lat": -15, "lon": [179.99, -179.99, 180.01]})
+    assert_allclose(model.predict(asked), 180, atol=0.2)
+    filled = Imputer().fit(frame.assign(east=east)).transform(asked.assign(lon=np.nan, east=185))
+    assert_allclose(filled.lon, -175, atol=0.3)
+
+
+def test_numbers_that_are_no_place_stay_numbers(rng):
+    frame = pd.DataFrame({"lat": rng.uniform(0, 500, 50), "long": rng.uniform(0, 9, 50)})
+    assert set(Lookalikes().fit(frame).columns_.kind) == {"number"}
+    with pytest.raises(ValueError, match="no place in degrees"):
+        Lookalikes(columns={"lat": "latitude", "long": "longitude"}).fit(frame)
+    with pytest.raises(ValueError, match='one "longitude" for each'):
+        Lookalikes(columns={"long": "latitude"}).fit(frame)
+
+
+@pytest.mark.parametrize("written", [False, True])
+def test_times_with_and_without_a_zone_are_not_mixed(written):
+    def frame(times):
+        return pd.DataFrame({"at": times.astype(str) if written else times})
+
+    naive = pd.date_range("2024", periods=50, freq="7h")
+    zoned = naive.tz_localize("Australia/Brisbane")
+    model = Lookalikes().fit(frame(zoned))
+    assert model.find(frame(zoned.tz_convert("UTC"))[9:10])[0].neighbors.row[0] == 9
+    assert len(model.find(pd.DataFrame({"at": [pd.NaT]}))) == 1
+    with pytest.raises(ValueError, match="without a time zone, where others have one"):
+        model.find(frame(naive))
+    with pytest.raises(ValueError, match="in a time zone, where others have none"):
+        Lookalikes().fit(frame(naive)).partial_fit(frame(zoned))
+    with pytest.raises(ValueError, match=r"row 0, which is without a time zone"):
+        Lookalikes().fit(pd.concat([frame(naive[:1]), frame(zoned)]))
+
+
+DAYS = pd.to_datetime(["2024-01-01", "2024-06-01"])
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        [[False, True], [0, 1], [0.0, 1.0], ["FALSE", "true"], pd.array([False, True], "boolean")],
+        [[7, 25], ["7", "25"], [7.0, 25.0], [decimal.Decimal("7.00"), decimal.Decimal("25")]],
+        [[0.1, 2.7], np.float32([0.1, 2.7]), ["0.1", "2.7"]],
+        [DAYS, DAYS.date, DAYS.astype(str)],
+    ],
+)
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_level_matches_across_dtypes(forms, ordered):
+    for stored, asked in itertools.product(forms, repeat=2):
+        cells = pd.Categorical(stored, stored, ordered=ordered)
+        model, new = Lookalikes().fit(pd.DataFrame({"c": cells})), pd.DataFrame({"c": asked})
+        assert [why.neighbors.iloc[0].tolist() for why in model.find(new)] == [[0, 0], [1, 0]]
+        assert len(model.partial_fit(new[:1]).find(new[:1])[0].rows.c.cat.categories) == 2
+
+
+def test_two_strings_match_only_by_their_spelling():
+    model = Lookalikes().fit(pd.DataFrame({"version": ["1.1", "2.0", "beta"]}))
+    assert model.find(pd.DataFrame({"version": ["1.10"]}))[0].neighbors.distance.min() > 0
+
+
+@pytest.mark.parametrize(("usual", "other"), [(0, 1), (1e6, 1e6 + 1), ("ok", "down"), (None, 3)])
+@pytest.mark.parametrize("method", ["distance", "local"])
+def test_a_change_in_a_constant_column_is_odd_and_unfamiliar(rng, usual, other, method):
+    frame = pd.DataFrame({"load": rng.normal(size=200), "state": usual})
+    new = pd.DataFrame({"load": 0.0, "state": [usual, other]})
+    model = Regressor().fit(frame, frame.load)
+    assert model.is_unfamiliar(new).tolist() == [False, True]
+    assert "where it was always" in model.why_unfamiliar(new)[1]
+    assert not model.is_unfamiliar(new[["load"]]).any()
+    for convert in pd.DataFrame.copy, pd.DataFrame.to_numpy:
+        detector = OutlierDetector(method=method).fit(convert(frame))
+        assert detector.predict(convert(new)).tolist() == [1, -1]
+        why = detector.explain(convert(new))[1]
+        assert next(iter(why.differences)) in ("state", 1)
+        assert_allclose(why.contributions.sum(axis=1), why.neighbors.distance)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_an_odd_cell_is_missing_and_unfamiliar_in_any_batch(rng, as_text):
+    frame = pd.DataFrame({"n": rng.normal(size=ROWS), "on": pd.date_range("2024", periods=ROWS)})
+    model = Regressor().fit(frame.astype(str) if as_text else frame, frame.n)
+    new = frame[:40].astype(object)
+    new.loc[0, "n"], new.loc[1, "on"] = "none given", "soon"
+    expected = model.report(frame[:40].mask(new.isin(["none given", "soon"])))
+    pd.testing.assert_frame_equal(model.report(new), expected)
+    pd.testing.assert_frame_equal(model.report(new[:1]), expected[:1])
+    assert model.why_unfamiliar(new)[0] == "n 'none given' is not among the stored values"
 
 
 def test_queries_match_by_name_and_spelling(homes):

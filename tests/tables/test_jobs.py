@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import Classifier, Imputer, Lookalikes, OutlierDetector, Regressor
@@ -45,6 +46,35 @@ def test_the_imputer_on_polars_arrays_and_columns_that_were_whole(holed):
     assert_array_equal(
         Imputer().fit_transform(array), np.array([[1, 7, np.nan]] * 3, "f4"), strict=True
     )
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_the_imputer_under_set_output_keeps_values_under_their_names(library):
+    make = {"pandas": pd.DataFrame, "polars": pl.DataFrame}[library]
+    train = make({"age": [30.0, 45, 50, 41], "pay": [2100.0, 2900, 4000, 3300], "note": [None] * 4})
+    new = make({"pay": [2500.0], "extra": [1], "age": [35.0]})
+    with sklearn.config_context(transform_output=library):
+        by_default = Imputer().fit(train).transform(new)
+    for filled in by_default, Imputer().set_output(transform=library).fit(train).transform(new):
+        assert list(filled.columns) == ["age", "pay", "note"]
+        assert (filled["age"][0], filled["pay"][0]) == (35, 2500)
+    assert list(Imputer().fit(train).transform(new).columns) == ["pay", "extra", "age"]
+
+
+def test_the_imputer_keeps_ordered_and_sparse_dtypes():
+    size, levels = np.linspace(0, 3, 60, endpoint=False), ["low", "mid", "high"]
+    grade = pd.Categorical.from_codes(size.astype(int), levels, ordered=True)
+    spent = pd.arrays.SparseArray(np.where(size > 1, size, 0).astype("f4"), fill_value=0)
+    imputer = Imputer().fit(pd.DataFrame({"size": size, "grade": grade, "spent": spent}))
+    new = {
+        "size": [0.1, 1.5, 2.9],
+        "grade": pd.Categorical(["low", None, "high"], ["low", "high"], ordered=True),
+        "spent": pd.array([0, 1.5, np.nan], spent.dtype),
+    }
+    filled = imputer.transform(pd.DataFrame(new))
+    assert (filled.grade.tolist(), filled.grade.dtype) == (levels, grade.dtype)
+    assert filled.spent.dtype == spent.dtype
+    assert filled.spent[2] == pytest.approx(2.9, abs=0.1)
 
 
 def test_donors_give_the_filled_value_and_are_not_near_empty(holed):
@@ -86,6 +116,16 @@ def test_an_odd_combination_is_flagged_and_named(rng, method):
     assert repr(why).startswith("An outlier")
 
 
+@pytest.mark.parametrize("method", ["distance", "local"])
+@pytest.mark.parametrize("fares", [[5.0], [5.0, 10, 20]])
+@pytest.mark.parametrize("wild", [1, 3])
+def test_wild_rows_among_repeated_rows_are_the_outliers(rng, method, fares, wild):
+    frame = pd.DataFrame({"fare": rng.choice(fares, 300), "bags": rng.choice(len(fares), 300)})
+    frame.iloc[:wild] = [[9000 + 500 * row, 40] for row in range(wild)]
+    flags = OutlierDetector(method=method).fit_predict(frame)
+    assert np.flatnonzero(flags == -1).tolist() == list(range(wild))
+
+
 def test_lookalikes_obey_weights_and_filters(homes):
     frame, _ = homes
     only_area = Lookalikes(weights=dict.fromkeys(frame.columns, 0) | {"area": 1}).fit(frame)
@@ -112,6 +152,12 @@ def test_an_audit_finds_flipped_labels_and_twins_that_disagree(graded):
     assert report.contradicted[:30].all()
     assert report.shapley[wrong].mean() < 0 < report.shapley[~wrong].mean()
     assert set(report.row[report.conflicting_duplicate]) == {"h1", "twin"}
+
+
+def test_an_audit_leaves_a_rows_group_out_of_its_prediction():
+    X, y = [[0], [0], [0], [5], [6], [8]], [1, 2, 9, 20, 30, 50]
+    model = Regressor(1, weights="uniform", learn=False).fit(X, y, groups=list("aabbcc"))
+    assert_allclose(model.audit().sort_values("row").prediction, [9, 9, 1.5, 30, 20, 20])
 
 
 def test_an_audit_leaves_each_row_out_of_its_own_prediction():

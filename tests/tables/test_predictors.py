@@ -12,7 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from nearkin import Classifier, Regressor, UnfamiliarWarning
-from nearkin.table.learning import channels, objective, plan, sample
+from nearkin.table.columns.kinds import in_use
+from nearkin.table.columns.selection import choose_columns
+from nearkin.table.learning import channels, nca, sample, training
 
 
 def test_learning_finds_the_columns_that_matter(homes):
@@ -34,19 +36,22 @@ def test_the_time_between_two_dates_is_learned(rng):
 
 
 @pytest.mark.parametrize("task", ["classes", "plain", "logarithm"])
-def test_the_slopes_are_those_of_the_loss(rng, homes, task):
+def test_the_gradients_are_those_of_the_loss(rng, homes, task):
     frame, price = homes
-    columns, values = Regressor()._profile(Regressor()._first_rows(frame))
+    columns, values = choose_columns(frame, {})
     targets = (price // 90).to_numpy(int) if task == "classes" else price.to_numpy()
-    used = [column for column in columns if column.kind != "ignored"]
-    rows = sample.make_sample(plan.in_content_order(used, values, targets, np.ones(400), None), 400)
+    rows = sample.make_sample(
+        training.make_training(in_use(columns), values, targets, np.ones(400), np.arange(400))
+    )
     ((made, asked),) = channels.make_channels(rows, (task == "logarithm",))
-    goal = objective.Objective(rows, made, task == "logarithm")
+    goal = nca.Objective(rows, made, task == "logarithm")
     at, sides = goal.start(rng, 3), (goal.rows(rows, asked), goal.rows(rows, made.of(rows)))
     at = at._replace(projections=at.projections * 10)
-    for name, slope in goal.evaluate(at, *sides, np.inf)[1]()._asdict().items():
-        size = np.linalg.norm(slope) + 1e-30
-        moved = (at._replace(**{name: getattr(at, name) + h * slope / size}) for h in (0.02, -0.02))
+    for name, gradient in goal.evaluate(at, *sides, np.inf)[1]()._asdict().items():
+        size = np.linalg.norm(gradient) + 1e-30
+        moved = (
+            at._replace(**{name: getattr(at, name) + h * gradient / size}) for h in (0.02, -0.02)
+        )
         higher, lower = (goal.evaluate(each, *sides, np.inf)[0] for each in moved)
         assert (higher - lower) / 0.04 == pytest.approx(size, rel=0.1, abs=5e-4), name
 
@@ -65,7 +70,7 @@ def test_order_names_units_and_threads_change_nothing(rng, learn):
 def test_rows_tied_at_the_edge_share_the_last_places():
     X, y = [[0]] + [[1]] * 3000 + [[-1]] * 1000 + [[9]], [8.0] + [0] * 3000 + [4] * 1000 + [99]
     model = Regressor(3, weights="uniform", learn=False).fit(X, y)
-    assert len(model._state.memory.index) == 4
+    assert len(model._state.training_set.index) == 4
     assert_allclose(model.predict([[0]]), (8 + 2 * 1) / 3)
     corners = np.r_[np.eye(30), -np.eye(30)]
     model = Regressor(2, weights="uniform", learn=False).fit(corners, np.arange(60.0))

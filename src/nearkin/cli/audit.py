@@ -20,11 +20,11 @@ def audit(
     """
     from nearkin.cli import models, tables
     from nearkin.files.writing import Block, beside
-    from nearkin.table.audit import USUAL_K, audit_report
+    from nearkin.table.inspection.audit import USUAL_K, audit_report
 
     writing.check(source)
     model = models.predictor(source, learning, reading)
-    report = audit_report(model, model._fitted(), USUAL_K)
+    report = audit_report(model._fitted(), USUAL_K)
     rows = tables.stored_frame(model).iloc[report.index[:top]]
     writing.write(
         [beside(Block(list(map(str, rows)), rows, rows.columns), report[:top], first=True)]

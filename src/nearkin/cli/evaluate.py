@@ -6,8 +6,19 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from nearkin.cli.options import AsJson, Input, Learning, ReportFile, TableFile, check_apart, show
+from nearkin.cli.options import (
+    AsJson,
+    Folds,
+    Input,
+    Learning,
+    ReportFile,
+    Seed,
+    TableFile,
+    check_apart,
+    show,
+)
 from nearkin.files.text import printable
+from nearkin.table.inspection.wording import latest_text, score_text, with_spread
 
 _MOST_LISTED, _MOST_CLASSES = 10, 12
 
@@ -17,6 +28,8 @@ def evaluate(
     learning: Learning,
     reading: Input,
     test: Annotated[str | None, Option(metavar="FILE", help="Score on this table.")] = None,
+    folds: Folds = None,
+    seed: Seed = 0,
     as_json: AsJson = False,
     output: ReportFile = None,
 ) -> None:
@@ -25,23 +38,29 @@ def evaluate(
     Example: nearkin evaluate examples/penguins.csv --target species
     """
     from nearkin.cli import models, tables
-    from nearkin.table import evaluation
+    from nearkin.table.columns.kinds import AS_ASKED
+    from nearkin.table.inspection import evaluation
+    from nearkin.table.inspection.rivals import Labelled
 
     if output:
         check_apart(output, table, test)
-    model, X, y = models.unfitted(tables.read(table, reading), learning)
-    classifying = hasattr(model, "predict_proba")
-    if test is None:
-        train, held = evaluation.held_out(X, y, classifying=classifying)
-        model.fit(*train)
-    else:
-        (other,) = tables.read_new(model.fit(X, y), test, reading, whole=True, target=y.name)
-        asked, truth = models.labelled(other, y.name)
-        train, held = (
-            (X, y),
-            (asked, models.as_classes(truth, model.classes_) if classifying else truth),
+    if test is not None and folds is not None:
+        raise ValueError(
+            "--test gives the rows to score, so there is nothing for --folds to split."
         )
-    report = {"target": y.name} | evaluation.evaluate(model, train, held)
+    model, X, y, groups, time, dropped = models.unfitted(tables.read(table, reading), learning)
+    if test is None:
+        found = evaluation.evaluate(model, X, y, groups=groups, time=time, folds=folds, seed=seed)
+        report = found.report
+    else:
+        model.fit(X, y, groups=groups, time=time)
+        (other,) = tables.read_new(model, test, reading, whole=True, target=y.name)
+        asked, truth = models.labelled(other, y.name)
+        truth = models.as_classes(truth, model.classes_) if hasattr(model, "classes_") else truth
+        train, held = Labelled(X, y), Labelled(asked, truth)
+        report = evaluation.evaluate_on(model, train, held, groups, seed)
+    report = {"target": y.name} | report
+    report["left_out"] = dict.fromkeys(dropped, AS_ASKED) | report["left_out"]
     show(
         json.dumps(report, indent=2) if as_json else "\n".join(map(printable, _lines(report))),
         output,
@@ -50,10 +69,7 @@ def evaluate(
 
 def _grid(corner: str, rows: dict[Any, dict[Any, Any]]) -> Iterator[str]:
     def cell(value: Any) -> str:
-        if isinstance(value, float):
-            size = abs(value)
-            return format(value, ",.0f" if size >= 1000 else ".3f" if size >= 1e-3 else ".2g")
-        return "-" if value is None else printable(value)[:30]
+        return score_text(value) if isinstance(value, float | None) else printable(value)[:30]
 
     lines = [
         [corner, *next(iter(rows.values()))],
@@ -67,11 +83,12 @@ def _grid(corner: str, rows: dict[Any, dict[Any, Any]]) -> Iterator[str]:
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
-    yield (
-        f"Fitted on {report['training_rows']:,} rows, and scored on {report['test_rows']:,} "
-        f"others. The nearest {report['k']} rows vote (k)."
-    )
-    yield from _grid("Model", report["scores"])
+    yield report["split"]["description"]
+    yield f"The nearest {report['k']} rows vote (k). After ± is a score's standard error."
+    yield from _grid("Model", with_spread(report))
+    if "latest" in report and report["latest"]["scores"] != report["scores"]:
+        yield from ("", latest_text(report["latest"]))
+        yield from _grid("Model", with_spread(report["latest"]))
     if classes := report.get("classes"):
         yield from _grid("Class", classes)
         if len(classes) <= _MOST_CLASSES:
@@ -89,4 +106,5 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         "leave it out with --ignore."
         for name in report["possible_leaks"]
     ]
-    yield from [""] * bool(notes) + notes
+    if notes:
+        yield from ("", *notes)

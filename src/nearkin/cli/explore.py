@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nearkin.cli.options import Input, Learning, check_apart, say
+from nearkin.cli.options import Folds, Input, Learning, Seed, check_apart, check_text_output, say
 
 
 def explore(
@@ -18,6 +18,8 @@ def explore(
         Path | None,
         Option("--output", "-o", help="The page to write. By default, a new explore.html."),
     ] = None,
+    folds: Folds = None,
+    seed: Seed = 0,
 ) -> None:
     """Write an interactive page, which needs no network and holds the table's rows.
 
@@ -30,10 +32,15 @@ def explore(
     if output is None and path.exists():
         raise ValueError(f"{path} already exists. Name the page to write with -o.")
     check_apart(path, table)
+    check_text_output(path, "The page is no table. Write it to .html.")
     if table is None:
         page = Explorer()
     else:
-        model, X, y = models.unfitted(tables.read(table, reading), learning)
-        page = Explorer(X.join(y), y.name, model)
+        model, X, y, groups, time, dropped = models.unfitted(tables.read(table, reading), learning)
+        show = learning.show or ()
+        page = Explorer(
+            X.join(y), y.name, model, show=show, groups=groups, time=time, folds=folds, seed=seed
+        )
+        models.say_left_out(model, dropped)
     page.save(path)
     say(f"Wrote {path}. Open it in a browser.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from nearkin.cli.options import Input, Learning, TableFile, check_apart, say
+from nearkin.cli.options import Input, Learning, TableFile, check_model_output, say
 
 
 def fit(
@@ -14,15 +14,15 @@ def fit(
     learning: Learning,
     reading: Input,
 ) -> None:
-    """Learn from TABLE, and save the model. The file holds all of the table's rows.
+    """Learn from TABLE, and save the model. It holds all the rows, less --ignore columns.
 
     Example: nearkin fit examples/penguins.csv --target species -o penguins.nearkin
     """
     from nearkin.cli import models, tables
+    from nearkin.files.locking import locked
 
-    check_apart(output, table)
-    model, X, y = models.unfitted(tables.read(table, reading), learning)
-    model.fit(X, y).save(output)
-    for name, why in model.columns_.query("kind == 'ignored'").note.items():
-        say(f"Left out {name!r}: {why}.")
+    check_model_output(output, table)
+    model = models.unfitted(tables.read(table, reading), learning).fitted()
+    with locked(output):
+        model.save(output)
     say(f"Saved {output}, with k = {model.k_}.")

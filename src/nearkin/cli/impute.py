@@ -3,10 +3,12 @@
 from typing import Any
 
 import nearkin
-from nearkin.cli.options import Ignored, Input, Output, TableFile, say
+from nearkin.cli.options import Ignored, Input, Output, TableFile, Used, say
 
 
-def impute(table: TableFile, writing: Output, reading: Input, ignore: Ignored = None) -> None:
+def impute(
+    table: TableFile, writing: Output, reading: Input, ignore: Ignored = None, use: Used = None
+) -> None:
     """Write TABLE with its missing cells filled from similar rows.
 
     Example: nearkin impute examples/penguins.csv -o filled.csv
@@ -15,7 +17,9 @@ def impute(table: TableFile, writing: Output, reading: Input, ignore: Ignored = 
 
     writing.check(table)
     given = tables.read(table, reading)
-    filled = nearkin.Imputer(columns=models.overruled(given, ignore)).fit_transform(given.values)
+    model = nearkin.Imputer(columns=models.overruled(given, ignore, use))
+    filled = model.fit_transform(given.values)
+    models.say_left_out(model)
     cells, changed = given.cells.copy(), given.values.isna() & filled.notna()
     for name in changed.columns[changed.any()]:
         holes = changed[name]

@@ -1,7 +1,8 @@
 """From a table, or a model file, to a model."""
 
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -11,46 +12,110 @@ from nearkin.cli.options import Input, Learning, Task, say
 from nearkin.files.archive import is_archive
 from nearkin.files.tables import Table
 from nearkin.files.text import find_column, name_key
-from nearkin.table.columns import spelling, spellings
+from nearkin.table.columns.cells import spelling, spellings
+from nearkin.table.columns.inference import category, infer_kind, looks_like_classes
+from nearkin.table.columns.kinds import AS_ASKED, Category, Date, Groups, Number, UsedColumn
+from nearkin.table.columns.names import names_an_identifier
 from nearkin.table.frames import listed
-from nearkin.table.kinds import describe_category, looks_like_classes, profile
 
 
-def overruled(table: Table, ignore: list[str] | None) -> dict[Any, str]:
-    """Ignore what the user asks, and keep what was read as text from being taken for numbers."""
-    texts = table.values[[name for name, how in table.readings.items() if how.kind == "text"]]
-    columns = profile(texts, {}, True, True) if texts.shape[1] else []
-    kinds = {each.name: "category" for each in columns if each.kind != "category"}
-    return kinds | {find_column(name, table.values): "ignored" for name in ignore or ()}
+class Job(NamedTuple):
+    """A model that is not yet fitted, and what to fit it on."""
+
+    model: Any
+    X: pd.DataFrame
+    y: pd.Series
+    groups: Any  # a column's name, or the cells of one that is not stored
+    time: Any
+    dropped: list[str]  # by --ignore
+
+    def fitted(self) -> Any:
+        self.model.fit(self.X, self.y, groups=self.groups, time=self.time)
+        say_left_out(self.model, self.dropped)
+        return self.model
 
 
-def unfitted(table: Table, learning: Learning) -> tuple[Any, pd.DataFrame, pd.Series]:
-    """Return a model for the task, and the features and target of the rows that have one."""
-    if learning.target is None:
+def overruled(table: Table, ignore: list[str] | None, use: list[str] | None) -> dict[Any, str]:
+    """Obey --ignore and --use, and keep what was read as text from being taken for numbers."""
+    values, kinds = table.values, {}
+    for name, reading in table.readings.items():
+        if reading.kind == "text" and not isinstance(infer_kind(name, values[name]), Category):
+            kinds[name] = "category"
+    for name in _columns(use, table):
+        column = infer_kind(name, values[name])
+        if type(column) in (Number, Date, Category):
+            kinds.setdefault(name, "category" if names_an_identifier(name) else column.kind)
+    return kinds | dict.fromkeys(_columns(ignore, table), "ignored")
+
+
+def say_left_out(model: Any, dropped: Sequence[str] = ()) -> None:
+    for name in dropped:
+        say(f"Left out {name!r}: {AS_ASKED}.")
+    for column in model._fitted().table.columns:
+        if isinstance(column, Groups) and column.note == AS_ASKED:
+            say(f"Left out {column.name!r}: it gives the groups.")
+        elif not isinstance(column, UsedColumn):
+            hint = "" if column.note in (AS_ASKED, "constant") else " --use overrules that."
+            say(f"Left out {column.name!r}: {column.note}.{hint}")
+
+
+def _columns(names: list[str] | None, table: Table) -> list[Any]:
+    return list(dict.fromkeys(find_column(name, table.values) for name in names or ()))
+
+
+def unfitted(table: Table, learning: Learning) -> Job:
+    """Return a model for the task, with the rows that have a target."""
+    if not learning.target:
         raise ValueError("Name the column to predict, with --target.")
-    target = find_column(learning.target, table.values)
+    (target,) = _columns(learning.target, table)
     X, y = labelled(table, target)
-    numeric = y.dtype.kind in "iuf"
-    task = learning.task or (Task.classification if looks_like_classes(y) else Task.regression)
-    if task is Task.regression and y.dtype.kind not in "biuf":
-        raise ValueError(f"{target!r} does not hold numbers, so it cannot be a regression target.")
-    if learning.task is None and not numeric and y.nunique() > max(30, len(y) / 2):
+    task = _task(y, learning.task)
+    y = y if task is Task.regression else as_classes(y)
+    counted = f" ({y.nunique():,} classes)" if task is Task.classification else ""
+    hint = " Change it with --task." if learning.task is None and y.dtype.kind in "iuf" else ""
+    say(f"Task: {task} of {target!r}{counted}, from {len(y):,} rows.{hint}")
+
+    dropped = [name for name in _columns(learning.ignore, table) if name != target]
+    if both := [name for name in _columns(learning.show, table) if name in dropped]:
+        raise ValueError(f"--ignore keeps {both[0]!r} out, but --show stores it. Choose one.")
+    groups, time = (_one_column(each, table, target) for each in (learning.group, learning.time))
+    if time in dropped:
+        raise ValueError(f"--time needs {time!r} stored. Use --show, to keep it from predicting.")
+    columns = overruled(table, learning.show, learning.use)
+    if groups is not None and groups not in _columns(learning.use, table):
+        columns.pop(groups, None)
+    if groups in dropped:  # only which rows belong together is stored, and not their label
+        codes = pd.Series(pd.factorize(X[groups])[0])
+        groups = codes.mask(codes < 0, -1 - codes.index.to_series())
+    X = X.drop(columns=dropped)
+    columns = {name: kind for name, kind in columns.items() if name in X}
+    model: Any = (nearkin.Regressor if task is Task.regression else nearkin.Classifier)(
+        columns=columns or None
+    )
+    readings = {name: each for name, each in table.readings.items() if name not in dropped}
+    model.source_ = {"target": target, "readings": readings}
+    return Job(model, X, y, groups, time, dropped)
+
+
+def _one_column(names: list[str] | None, table: Table, target: Any) -> Any:
+    column = find_column(names[0], table.values) if names else None
+    if column == target:
         raise ValueError(
-            f"{target!r} has {y.nunique():,} different values in {len(y):,} rows, so it looks like "
+            f"{target!r} is the target, so it cannot also give the groups or the time."
+        )
+    return column
+
+
+def _task(y: pd.Series, asked: Task | None) -> Task:
+    task = asked or (Task.classification if looks_like_classes(y) else Task.regression)
+    if task is Task.regression and y.dtype.kind not in "biuf":
+        raise ValueError(f"{y.name!r} does not hold numbers, so it cannot be a regression target.")
+    if asked is None and y.dtype.kind not in "iuf" and y.nunique() > max(30, len(y) / 2):
+        raise ValueError(
+            f"{y.name!r} has {y.nunique():,} different values in {len(y):,} rows, so it looks like "
             "names, not classes. Use --task classification if they are classes."
         )
-    columns = overruled(table, learning.ignore)
-    columns.pop(target, None)
-    kind = nearkin.Regressor if task is Task.regression else nearkin.Classifier
-    model: Any = kind(columns=columns or None)
-    y = y if task is Task.regression else as_classes(y)
-    counted = f" ({y.nunique():,} classes)" * (task is Task.classification)
-    say(
-        f"Task: {task} of {target!r}{counted}, from {len(y):,} rows."
-        + " Change it with --task." * (learning.task is None and numeric)
-    )
-    model.source_ = {"target": target, "readings": table.readings}
-    return model, X, y
+    return task
 
 
 def labelled(table: Table, target: Any) -> tuple[pd.DataFrame, pd.Series]:
@@ -75,7 +140,7 @@ def as_classes(y: pd.Series, known: Any = ()) -> pd.Series:
     cased = (
         len({spelling(each, False) for each in known}) < len(known)
         if len(known)
-        else describe_category(y.name, y).cased
+        else category(y.name, y).cased
     )
     chosen = {spelling(each, cased): each for each in reversed(spelled)}
     codes, keys = spellings(y, cased)
@@ -96,14 +161,14 @@ def load(path: Any, *kinds: str) -> Any:
 def predictor(source: str, learning: Learning, reading: Input) -> Any:
     """Load a model file, or fit a table."""
     if not (str(source).endswith(".nearkin") or (os.path.isfile(source) and is_archive(source))):
-        model, X, y = unfitted(tables.read(source, reading), learning)
-        return model.fit(X, y)
+        return unfitted(tables.read(source, reading), learning).fitted()
     model = load(source, "Classifier", "Regressor")
-    if learning.task or learning.ignore:
-        raise ValueError(f"{source} is already fitted, so --task and --ignore cannot change it.")
+    if given := [name for name, value in vars(learning).items() if value and name != "target"]:
+        raise ValueError(f"{source} is already fitted, so --{given[0]} cannot change it.")
     fitted = target_of(model)
-    if learning.target and fitted and name_key(learning.target) != name_key(fitted):
-        raise ValueError(f"{source} predicts {fitted!r}, not {learning.target!r}.")
+    if learning.target and fitted and name_key(learning.target[0]) != name_key(fitted):
+        raise ValueError(f"{source} predicts {fitted!r}, not {learning.target[0]!r}.")
+    say_left_out(model)
     return model
 
 

@@ -10,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from nearkin.files.options import Options
 from nearkin.files.text import printable
@@ -33,6 +33,15 @@ Lines = Annotated[
 Ignored = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
 ]
+Used = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="Use a column that would be left out. Repeatable."),
+]
+Folds = Annotated[
+    int | None,
+    Option(min=1, help="Cross-validate in this many folds. 1 holds out a quarter of the rows."),
+]
+Seed = Annotated[int, Option(min=0, help="Chooses the rows that are held out.")]
 ReportFile = Annotated[Path | None, Option("--output", "-o", help="Write the report here.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 
@@ -41,11 +50,34 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
+def one_column(help_text: str) -> Any:
+    """Return an option that names one column. Parsed as a list, so that a second is refused."""
+
+    def only_one(names: list[str] | None) -> list[str] | None:
+        if names and len(set(names)) > 1:
+            raise BadParameter(f"It takes one column, but got {names[0]!r} and {names[-1]!r}.")
+        return names
+
+    return Option(metavar="COLUMN", help=help_text, callback=only_one)
+
+
 @dataclasses.dataclass
 class Learning:
-    target: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None
+    target: Annotated[list[str] | None, one_column("The column to predict.")] = None
     task: Annotated[Task | None, Option(help="Overrule the task inferred from the target.")] = None
-    ignore: Ignored = None
+    group: Annotated[
+        list[str] | None, one_column("Hold out the rows of each customer, say, together.")
+    ] = None
+    time: Annotated[list[str] | None, one_column("Predict later rows from earlier ones.")] = None
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Keep a column out of the model altogether. Repeatable."),
+    ] = None
+    show: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Store a column only to label the rows. Repeatable."),
+    ] = None
+    use: Used = None
 
 
 @dataclasses.dataclass
@@ -113,10 +145,37 @@ def show(text: str, output: Path | None) -> None:
     if output is None:
         print(text)
         return
-    if output.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
-        raise ValueError("This result is no table. Write it to .txt or, with --json, to .json.")
+    check_text_output(
+        output, "This result is no table. Write it to .txt or, with --json, to .json."
+    )
     with replacing(output) as file:
         file.write(f"{text}\n".encode())
+
+
+def check_text_output(output: Path, message: str) -> None:
+    """Refuse to write a report or a page where a table or a model is, or would be looked for."""
+    from nearkin.files.archive import is_archive
+
+    if _names_a_table(output):
+        raise ValueError(message)
+    if output.is_file() and is_archive(output):
+        raise ValueError(f"{output} is a model file. Write to another file.")
+
+
+def check_model_output(output: Path, *inputs: Any) -> None:
+    """Refuse to write a model over anything but another model."""
+    from nearkin.files.archive import is_archive
+
+    check_apart(output, *inputs)
+    if output.is_file() and output.stat().st_size:
+        if not (is_archive(output) or output.suffix == ".nearkin"):
+            raise ValueError(f"{output} is not a model file, so it is not replaced with one.")
+    elif _names_a_table(output):
+        raise ValueError(f"{output} is named as a table. Name the model file with .nearkin.")
+
+
+def _names_a_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".gz", ".zip")
 
 
 def check_apart(output: Path, *inputs: Any) -> None:

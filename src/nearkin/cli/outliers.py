@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import nearkin
-from nearkin.cli.options import Ignored, Input, Output, TableFile, say
+from nearkin.cli.options import Ignored, Input, Output, TableFile, Used, say
 
 _MOST_EXPLAINED = 1000
 _NOTABLE = 0.15  # a column's share of the distance
@@ -26,6 +26,7 @@ def outliers(
         Method, Option(help="Local compares a row with its neighbours.")
     ] = Method.distance,
     ignore: Ignored = None,
+    use: Used = None,
 ) -> None:
     """Write TABLE with the oddest rows first, and the columns that make them odd.
 
@@ -38,8 +39,10 @@ def outliers(
 
     writing.check(table)
     given = tables.read(table, reading)
-    model = nearkin.OutlierDetector(method=method.value, columns=models.overruled(given, ignore))
-    flags = model.fit(given.values).predict() < 0
+    columns = models.overruled(given, ignore, use)
+    model = nearkin.OutlierDetector(method=method.value, columns=columns).fit(given.values)
+    models.say_left_out(model)
+    flags = model.predict() < 0
     ours = pd.DataFrame({"row": given.values.index, "score": model.scores_, "outlier": flags})
     ours = ours.sort_values("score", kind="stable")[:top]
     explained = ours.index[: min(max(flags.sum(), top or 10), _MOST_EXPLAINED)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import nearkin
-from nearkin.cli.options import Ignored, Input, Lines, Output, TableFile, say
+from nearkin.cli.options import Ignored, Input, Lines, Output, TableFile, Used, say
 from nearkin.files.text import find_column
 
 
@@ -25,6 +25,7 @@ def similar(
         list[str] | None, Option(metavar="COLUMN=NUMBER", help="The default is 1. Repeatable.")
     ] = None,
     ignore: Ignored = None,
+    use: Used = None,
 ) -> None:
     """List the rows of TABLE most like one of its own, or like those of NEW.
 
@@ -43,7 +44,7 @@ def similar(
     weights = {name: values[-1] for name, values in _pairs(weight, stored.values).items()}
     if odd := [value for value in weights.values() if not value.replace(".", "", 1).isdecimal()]:
         raise ValueError(f"A weight must be a number from 0 up, such as 2.5; got {odd[0]!r}.")
-    columns, wanted = models.overruled(stored, ignore), _pairs(where, stored.values) or None
+    columns, wanted = models.overruled(stored, ignore, use), _pairs(where, stored.values) or None
     if new is not None:
         like = {
             name: stored.readings.get(name)
@@ -58,6 +59,7 @@ def similar(
     model = nearkin.Lookalikes(
         weights={name: float(each) for name, each in weights.items()}, columns=columns
     ).fit(stored.values)
+    models.say_left_out(model)
     found = model.find(k=k, where=wanted, **{"rows": asked.index} if new is None else {"X": asked})
     counts = [len(why._positions) for why in found]
     positions = np.concatenate([np.empty(0, int), *(why._positions for why in found)])

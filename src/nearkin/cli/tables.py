@@ -10,8 +10,10 @@ from nearkin.files.contents import Reading
 from nearkin.files.tables import Table, read_blocks, read_whole
 from nearkin.files.text import find_column
 from nearkin.files.writing import Block
+from nearkin.table.columns.inference import infer_kind
+from nearkin.table.columns.kinds import Constant, Levelled, Number, UsedColumn
 
-_AS_READ = {"category": "text", "ordered": "text", "duration": "time"}
+_AS_READ = {"duration": "time", "latitude": "number", "longitude": "number"}
 
 
 def read(path: str, reading: Input) -> Table:
@@ -22,41 +24,52 @@ def read(path: str, reading: Input) -> Table:
 
 
 def stored_frame(model: Any) -> pd.DataFrame:
-    return model._fitted().memory.rows.frame
+    return model._fitted().table.rows.frame
 
 
 def read_new(
     model: Any, path: str, reading: Input, *, whole: bool = False, target: Any = None
 ) -> Iterator[Table]:
     """Read the model's columns, and any `target`, as they were read in training."""
-    columns = model._state.memory.columns
-    stored = getattr(model, "source_", {}).get("readings", {})
+    stored = model._fitted().table
+    readings = getattr(model, "source_", {}).get("readings", {})
     like: dict[str, Any] = {}
-    for column in columns:
-        name, kind = str(column.name), _AS_READ.get(column.kind, column.kind)
-        if column.kind != "ignored":
-            like[name] = Reading(
-                *stored.get(name, [kind, None, "na" in map(str.lower, column.levels)])
-            )
+    for column in stored.columns:
+        name = str(column.name)
+        known = Reading(*readings[name]) if name in readings else None
+        if isinstance(column, UsedColumn):
+            like[name] = known or _reading_for(column)
+        elif isinstance(column, Constant) and stored.rows.frame[column.name].notna().any():
+            like[name] = known or _reading_for(infer_kind(name, stored.rows.frame[column.name]))
         elif whole:  # kept only for display
-            like[name] = Reading("text") if stored.get(name, ["text"])[0] == "text" else None
+            like[name] = Reading("text") if known is None or known.kind == "text" else None
+        elif isinstance(column, Constant):  # it was empty, so any cell is a change
+            like[name] = Reading("text")
+    needed = [str(column.name) for column in stored.used]
     if target is not None:
-        like[target] = Reading(*stored[target]) if target in stored else None
-    names = {str(column.name): column.name for column in columns}
+        like[target] = Reading(*readings[target]) if target in readings else None
+        needed.append(target)
+    names = {str(column.name): column.name for column in stored.columns}
     for table in read_blocks(path, reading.options(), say, like, whole=whole):
-        needed = [str(c.name) for c in columns if c.kind != "ignored"] + [target] * (
-            target is not None
-        )
         for name in set(needed) - set(table.values):
             try:
                 find_column(name, table.cells)
             except ValueError as error:
                 raise ValueError(f"{path} lacks a training column. {error}") from None
         values = table.values.rename(columns=names)
-        plain = model._state.memory.rows.origin.library == "array"
+        plain = stored.rows.origin.library == "array"
         yield table._replace(
-            values=values[list(names.values())] if plain and not target else values
+            values=values.reindex(columns=list(names.values())) if plain and not target else values
         )
+
+
+def _reading_for(column: UsedColumn) -> Reading:
+    """Say how to read a column of a model that was fitted in Python."""
+    if isinstance(column, Levelled):
+        return Reading("text", keeps_na="na" in map(str.lower, column.levels))
+    if isinstance(column, Number) and column.from_text:  # the model allows for odd cells
+        return Reading("text")
+    return Reading(_AS_READ.get(column.kind, column.kind))
 
 
 def to_write(table: Table, rows: Any = slice(None), *, typed: bool = False) -> Block:

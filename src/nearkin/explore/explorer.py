@@ -5,6 +5,7 @@ import hashlib
 import html
 import json
 import os
+from collections.abc import Sequence
 from importlib import resources
 from string import Template
 from typing import Any
@@ -15,11 +16,12 @@ import pandas as pd
 from nearkin.explore.report import report_html
 from nearkin.files.atomic import replacing
 from nearkin.files.text import find_column
-from nearkin.table import evaluation
 from nearkin.table.classifier import Classifier
+from nearkin.table.columns.inference import looks_like_classes
 from nearkin.table.frames import as_frame
-from nearkin.table.kinds import looks_like_classes
+from nearkin.table.inspection.evaluation import evaluate
 from nearkin.table.regressor import Regressor
+from nearkin.voting import Longs
 
 _MOST_ROWS, _MOST_COLUMNS = 20_000, 20
 _SCRIPTS = ("search.js", "drawing.js", "controls.js")
@@ -41,9 +43,30 @@ class Explorer:
     target : column name
     model : Classifier or Regressor, optional
         The full model, which is fitted here. By default, whichever suits the target.
+    show : list of column names, optional
+        Columns that label the rows on the page. The cells of any other column that the model's
+        `columns` calls "ignored" stay out of the page.
+    groups, time : column name, optional
+        As for the model's `fit`.
+    folds : int, optional
+        How many folds to cross-validate in. 1 holds out a quarter of the rows, which is the
+        default from 2,000 rows up; below that it is 5.
+    seed : int, default 0
+        Chooses the rows that are held out.
     """
 
-    def __init__(self, table: Any = None, target: Any = None, model: Any = None) -> None:
+    def __init__(
+        self,
+        table: Any = None,
+        target: Any = None,
+        model: Any = None,
+        *,
+        show: Sequence[Any] = (),
+        groups: Any = None,
+        time: Any = None,
+        folds: int | None = None,
+        seed: int = 0,
+    ) -> None:
         if table is None:
             frame = pd.DataFrame(_A + _B, columns=["x", "y"])
             X, y = frame, pd.Series(["A"] * len(_A) + ["B"] * len(_B), name="class")
@@ -51,14 +74,21 @@ class Explorer:
             frame = as_frame(table)[0]
             target = find_column(str(target), frame.columns)
             X, y = frame.drop(columns=target)[frame[target].notna()], frame[target].dropna()
-        if sum(kind.kind in "iuf" for kind in X.dtypes) < 2:
-            raise ValueError("The explorer draws two columns of numbers, but the table has fewer.")
         model = model or (Classifier() if looks_like_classes(y) else Regressor())
+        show = [find_column(str(name), X.columns) for name in show]
+        ignored = [name for name in X if (model.columns or {}).get(name) == "ignored"]
+        drawn, X = X.drop(columns=ignored), X.copy(deep=False)
+        X[[name for name in ignored if name not in show]] = None
+        if sum(kind.kind in "iuf" for kind in drawn.dtypes) < 2:
+            raise ValueError("The explorer draws two columns of numbers, but the table has fewer.")
         classifying = isinstance(model, Classifier)
-        train, test = evaluation.held_out(X, y, classifying=classifying)
-        report = evaluation.evaluate(model.fit(*train), train, test)
+        report, test, numbers = evaluate(
+            model, X, y, groups=groups, time=time, folds=folds, seed=seed
+        )
         importances = {} if table is None else report["importances"]
-        data = _data(X, y, importances, classifying) | {"teaching": table is None}
+        data = _data(drawn, y, X[show], numbers, importances, classifying) | {
+            "teaching": table is None
+        }
         self.html = _page(y.name, data, report_html(model, report, test, len(frame) - len(y)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -73,7 +103,12 @@ class Explorer:
 
 
 def _data(
-    X: pd.DataFrame, y: pd.Series, importances: dict[Any, float], classifying: bool
+    X: pd.DataFrame,
+    y: pd.Series,
+    labels: pd.DataFrame,
+    groups: Longs,
+    importances: dict[Any, float],
+    classifying: bool,
 ) -> dict[str, Any]:
     numeric = [
         name for name, cells in X.items() if cells.dtype.kind in "iuf" and cells.notna().any()
@@ -86,7 +121,8 @@ def _data(
     return {
         "target": str(y.name),
         "total": len(X),
-        "labels": list(map(str, shown.index)),
+        "labels": [" ".join(map(str, each)) for each in labels.iloc[rows].itertuples()],
+        "groups": pd.factorize(groups[rows])[0].tolist(),
         "columns": [
             {
                 "name": str(name),

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.table.evaluation import Labelled
-from nearkin.table.familiarity import number_text
+from nearkin.table.columns.cells import number_text
+from nearkin.table.inspection.rivals import Labelled
+from nearkin.table.inspection.wording import latest_text, with_spread
 
 _MISTAKES, _COLUMNS = 5, 12
 
 
 def report_html(model: Any, report: dict[str, Any], test: Labelled, unlabelled: int) -> str:
-    scores = pd.DataFrame(report["scores"], dtype=float).T.to_html(
-        border=0,
-        na_rep="-",
-        float_format=lambda value: f"{value:,.{0 if abs(value) > 999 else 3}f}",
-    )
+    scores = _scores_html(report)
+    if "latest" in report and report["latest"]["scores"] != report["scores"]:
+        scores += f'<p class="note">{escape(latest_text(report["latest"]))}</p>'
+        scores += _scores_html(report["latest"])
     top = list(report["importances"].items())[:_COLUMNS]
     bars = "".join(
         f'<span>{escape(str(name))}</span><span class="bar" style="width:{share / top[0][1]:.0%}">'
@@ -32,13 +32,16 @@ def report_html(model: Any, report: dict[str, Any], test: Labelled, unlabelled: 
     ]
     return (
         f'<section class="card"><h2>Held-out scores</h2><p class="note">This model uses all the '
-        f"columns and a learned distance. It was fitted on {report['training_rows']:,} rows, and "
-        f"scored on {report['test_rows']:,} others.</p>"
-        f'<div class="wide">{scores}</div></section>'
+        f"columns and a learned distance. {escape(report['split']['description'])} After ± is a "
+        f"score's standard error.</p>{scores}</section>"
         f'<section class="card"><h2>The columns that matter</h2><div class="bars">{bars}</div>'
         f'<p class="note">{escape(" ".join(notes))}</p></section>'
         f'<section class="card whole"><h2>Worst mistakes</h2>{_mistakes(model, *test)}</section>'
     )
+
+
+def _scores_html(scored: dict[str, Any]) -> str:
+    return f'<div class="wide">{pd.DataFrame(with_spread(scored)).T.to_html(border=0)}</div>'
 
 
 def _mistakes(model: Any, X: pd.DataFrame, y: pd.Series) -> str:

@@ -18,7 +18,7 @@ from numpy.lib import format as npy
 
 from nearkin.files.atomic import replacing
 
-VERSION = 1
+VERSION = 2
 
 _HEADER = "nearkin.json"
 _MARK = b"nearkin sha256 "

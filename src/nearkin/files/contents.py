@@ -215,6 +215,11 @@ def _dates(column: _Cells, reading: Reading, _delimiter: str) -> tuple[pd.Series
     if (odd := only["dmy" if reading.convention == "mdy" else "mdy"]).any():
         raise column.error(odd, f"does not fit the order {reading.convention} of the other dates.")
     texts = column.texts.mask(column.typed, pd.Series(column.given, dtype=object).astype(str))
+    zoned = dates.name_a_zone(texts) & column.valued
+    if zoned.any() and (naive := column.valued & ~zoned).any():
+        if column.counts[zoned].sum() < column.counts[naive].sum():
+            raise column.error(zoned, "has a time zone, where the other times have none.")
+        raise column.error(naive, "has no time zone, where the other times have one.")
     values = dates.parse_dates(texts.where(column.valued), reading.convention)
     if (odd := column.valued & values.isna().to_numpy()).any():
         raise column.error(odd, "is no date in the calendar.")

@@ -10,7 +10,8 @@ from nearkin.files.numerals import matches
 TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY, _YEAR = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?", r"(?:[0-9]{2}){1,2}"
-_AT = rf"(?:(?:,? |t){TIME} ?(?:[ap]m)? ?(?:z|utc|gmt|[-+][0-9]{{2}}:?[0-9]{{0,2}})?)?"
+_ZONE = r"(?:z|utc|gmt|[-+][0-9]{2}:?[0-9]{0,2})"
+_AT = rf"(?:(?:,? |t){TIME} ?(?:[ap]m)? ?{_ZONE}?)?"
 _EITHER_WAY = rf"(?:[0-9]{{1,2}}[-/][0-9]{{1,2}}[-/]{_YEAR}|[0-9]{{1,2}}\.[0-9]{{1,2}}\.[0-9]{{4}}"
 _EITHER_WAY += rf"|[0-9]{{2}}\.[0-9]{{2}}\.[0-9]{{2}}){_AT}"
 _ONE_WAY = (
@@ -21,6 +22,10 @@ _ONE_WAY = (
 
 def look_like_dates(texts: pd.Series) -> Any:
     return matches(texts.str.lower(), f"{_ONE_WAY}|{_EITHER_WAY}")
+
+
+def name_a_zone(texts: pd.Series) -> Any:
+    return matches(texts.str.lower(), rf".*{TIME} ?(?:[ap]m)? ?{_ZONE}")
 
 
 def orders(texts: pd.Series) -> tuple[dict[str, Any], Any]:
@@ -35,7 +40,7 @@ def orders(texts: pd.Series) -> tuple[dict[str, Any], Any]:
 
 
 def parse_dates(texts: pd.Series, order: str | None) -> pd.Series:
-    """Return times in UTC, without a zone; NaT for a date that does not exist."""
+    """Return times in UTC if any names a zone, or else without one; NaT for an impossible date."""
     dayfirst = matches(texts.str.lower(), _EITHER_WAY) & (order == "dmy")
     with warnings.catch_warnings(action="ignore"):
         parts = [
@@ -47,4 +52,4 @@ def parse_dates(texts: pd.Series, order: str | None) -> pd.Series:
     # The parser puts a two-digit year near today's, which moves. Here 50 to 99 are the 1900s.
     late = (joined.dt.year >= 2050) & ~matches(texts, ".*[2-9][0-9]{3}.*")
     joined[late] -= pd.DateOffset(years=100)
-    return joined
+    return joined.dt.tz_localize("UTC") if name_a_zone(texts).any() else joined

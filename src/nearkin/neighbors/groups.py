@@ -36,7 +36,7 @@ def nearest_outside(
     Queries from small groups ask for enough extra rows to drop their own. A large group is worth
     a search with a mask.
     """
-    sizes = np.bincount(groups)[own]
+    sizes = np.maximum(np.bincount(groups, minlength=own.max(initial=0) + 1)[own], 1)
     found = Neighbors(np.empty((len(own), k)), np.empty((len(own), k), np.int64))
     large = sizes > max(4 * k, math.isqrt(len(groups)))
     for group in np.unique(own[large]):

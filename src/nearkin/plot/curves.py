@@ -14,9 +14,9 @@ from sklearn.base import clone, is_classifier
 from nearkin.plot import style
 from nearkin.plot.style import Plane
 from nearkin.table.classifier import Classifier
-from nearkin.table.familiarity import UnfamiliarWarning
 from nearkin.table.frames import as_frame
-from nearkin.table.learning.importances import plain_shares
+from nearkin.table.inspection.importances import plain_shares
+from nearkin.table.inspection.novelty import UnfamiliarWarning
 
 _KS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100)
 

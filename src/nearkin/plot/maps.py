@@ -15,7 +15,7 @@ from sklearn.base import clone, is_classifier
 from nearkin.neighbors import KNeighborsClassifier
 from nearkin.plot import style
 from nearkin.plot.style import Plane
-from nearkin.table.familiarity import UnfamiliarWarning
+from nearkin.table.inspection.novelty import UnfamiliarWarning
 
 _CELLS = 300
 

@@ -11,10 +11,11 @@ from nearkin import voting
 from nearkin.parameters import as_row_weights, store_parameters, with_class_weights
 from nearkin.scoring import Classifying
 from nearkin.table.frames import listed
-from nearkin.table.memory import Memory, Rows, Voters
+from nearkin.table.inspection.voters import Retraced
+from nearkin.table.model.rows import Rows
+from nearkin.table.model.state import Assessment, State
 from nearkin.table.predictor import Predictor
-from nearkin.table.states import Assessment, State
-from nearkin.voting import Floats, Longs
+from nearkin.voting import Floats
 
 
 class Classifier(Classifying, Predictor):
@@ -30,8 +31,8 @@ class Classifier(Classifying, Predictor):
     learn : bool, default True
         False gives the textbook distance: z-scores and one-hot categories.
     columns : dict, optional
-        Overrules what is done with a column: "number", "category", "date", "ignored", or a list
-        of its levels in order.
+        Overrules what is done with a column: "number", "category", "date", "latitude" with
+        "longitude", "groups", "ignored", or a list of its levels in order.
     class_weight : dict or "balanced", optional
     n_jobs : int, optional
         Threads to use. The default is every core that the process is allowed.
@@ -61,29 +62,41 @@ class Classifier(Classifying, Predictor):
 
     @property
     def classes_(self) -> NDArray[Any]:
-        return self._fitted().settings.classes
+        return self._fitted().classes
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
-        """Store more rows, keeping the learned distance and vote. If not yet fitted, fit.
+    def partial_fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        classes: Any = None,
+        *,
+        groups: Any = None,
+        time: Any = None,
+    ) -> Self:
+        """Store more rows, and learn again if they call for it. If not yet fitted, fit.
 
-        New classes need no announcing, so `classes` has no effect.
+        The parameters are those of `fit`. New classes need no announcing, so `classes` has no
+        effect.
         """
-        return super().partial_fit(X, y, sample_weight)
+        return super().partial_fit(X, y, sample_weight, groups, time)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the likeliest class; of equals, the first in `classes_`."""
         assessed = self._assess(X, warn=True)
-        return assessed.state.settings.classes[assessed.results.argmax(axis=1)]
+        return assessed.state.classes[assessed.outputs.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> Floats:
-        """Return each class's chance, in the order of `classes_`. None is ever 0."""
-        return self._assess(X, warn=True).results
+        """Return each class's probability, in the order of `classes_`. None is ever 0."""
+        return self._assess(X, warn=True).outputs
 
     def predict_set(self, X: Any, coverage: float = 0.95) -> NDArray[np.bool_]:
-        """Mark, for each row, classes that include the true one with chance `coverage`."""
+        """Mark, for each row, classes that include the true one with probability `coverage`.
+
+        That holds for the rows of each class, a rare one included.
+        """
         assessed = self._assess(X, warn=True)
-        chances, threshold = assessed.results, self._threshold(assessed.state, coverage)
-        return (1 - chances <= threshold + 1e-6) | (chances == chances.max(axis=1, keepdims=True))
+        return assessed.state.tuned.calibration.sets(assessed.outputs, coverage)
 
     def _checked(self, targets: Any, labels: pd.Index) -> Any:
         if (
@@ -106,7 +119,7 @@ class Classifier(Classifying, Predictor):
     def _classes(self, targets: Any) -> Any:
         return np.sort(pd.unique(targets))
 
-    def _masses(self, rows: Rows) -> Floats:
+    def _sample_weights(self, rows: Rows) -> Floats:
         weights: Any
         if isinstance(self.class_weight, dict):
             factors = pd.Series(rows.targets).map(self.class_weight).astype(float).fillna(1)
@@ -115,42 +128,17 @@ class Classifier(Classifying, Predictor):
             weights = with_class_weights(rows.weights, self.class_weight, rows.targets)
         return weights
 
-    def _by_entry(self, memory: Memory, labels: Longs, masses: Floats) -> Longs:
-        return labels[memory.firsts]
-
-    def _results(
-        self, state: State, voters: Voters, weights: Floats, guide: Floats, own: Longs | None = None
-    ) -> Floats:
-        classes = len(state.settings.classes)
-        rows_voting = state.memory.counts[voters.entries]
-        prior = state.settings.tuned.rule.prior_share((weights**2 / rows_voting).sum(axis=1))
-        votes = voting.tally(voting.as_ballots(voters.entries, weights), state.targets, classes)
-        # Rounded, so that classes which tie but for the order of a sum do tie.
-        return votes.round(14) * (1 - prior[:, None]) + prior[:, None] / classes
-
-    def _sureness(self, assessed: Assessment, coverage: float) -> dict[str, Any]:
-        chances, classes = assessed.results, assessed.state.settings.classes
-        return {"prediction": classes[chances.argmax(axis=1)], "confidence": chances.max(axis=1)}
-
-    def _judge(self, state: State, results: Floats, targets: Any) -> dict[str, Any]:
-        support = results[np.arange(len(targets)), targets]
+    def _confidence(self, assessed: Assessment, coverage: float) -> dict[str, Any]:
+        probabilities = assessed.outputs
         return {
-            "prediction": state.settings.classes[results.argmax(axis=1)],
-            "suspicion": 1 - support,
-            "contradicted": support < results.max(axis=1),
+            "prediction": assessed.state.classes[probabilities.argmax(axis=1)],
+            "confidence": probabilities.max(axis=1),
         }
 
-    def _account(
-        self, state: State, result: Floats, votes: dict[str, Any], entries: Longs, guide: float
-    ) -> dict[str, Any]:
-        classes, rule = state.settings.classes, state.settings.tuned.rule
-        distinct, places = np.unique(entries, return_inverse=True)
-        by_entry = np.bincount(places, votes["weight"])
-        prior = rule.prior_share((by_entry**2 / state.memory.counts[distinct]).sum())
-        prediction = classes[result.argmax()]
+    def _verdict(self, state: State, vote: Retraced) -> dict[str, Any]:
+        prediction, count = state.classes[vote.outputs.argmax()], len(state.classes)
         return {
-            "_votes": votes | {"weight": votes["weight"] * (1 - prior)},
-            "_headline": f"Predicted {prediction}, with chance {result.max():.1%}.",
+            "_headline": f"Predicted {prediction}, with chance {vote.outputs.max():.1%}.",
             "prediction": prediction,
-            "prior": np.full(len(classes), prior / len(classes)),
+            "prior": np.full(count, vote.prior / count),
         }

@@ -80,7 +80,7 @@ def as_frame(table: Any) -> tuple[pd.DataFrame, Origin]:
         raise TypeError("The table models take no sparse matrix. Use nearkin.neighbors for that.")
     wrapped = nw.from_native(table, eager_only=True, pass_through=True)
     if isinstance(table, pd.DataFrame):
-        frame, origin = table, Origin("pandas")
+        frame, origin = _without_views(table), Origin("pandas")
     elif isinstance(wrapped, nw.DataFrame):
         frame, schema = _from_columnar(wrapped)
         origin = Origin("polars" if wrapped.implementation.is_polars() else "pyarrow", schema)
@@ -89,6 +89,25 @@ def as_frame(table: Any) -> tuple[pd.DataFrame, Origin]:
     if frame.columns.has_duplicates:
         raise ValueError(f"Column {frame.columns[frame.columns.duplicated()][0]!r} is repeated.")
     return frame, origin
+
+
+def _without_views(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give Arrow's view types their usual layout, since pandas cannot select rows from them."""
+    for position, dtype in enumerate(frame.dtypes):
+        if (
+            isinstance(dtype, pd.ArrowDtype)
+            and (usual := _usual_layout(dtype.pyarrow_dtype)) is not None
+        ):
+            cells = pa.array(pa.array(frame.iloc[:, position]).to_pylist(), usual)
+            frame = frame.copy(deep=False)
+            frame.isetitem(position, pd.arrays.ArrowExtensionArray(cells))
+    return frame
+
+
+def _usual_layout(kind: Any) -> Any:
+    if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
+        return pa.large_list(kind.value_type)
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind)
 
 
 def _from_columnar(table: nw.DataFrame[Any]) -> tuple[pd.DataFrame, Any]:

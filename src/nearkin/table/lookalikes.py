@@ -8,16 +8,18 @@ import pandas as pd
 
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, number, store_parameters
 from nearkin.search.collecting.ordering import rank_parts
-from nearkin.table.columns import Column, spelling, spellings
-from nearkin.table.explanations import Explanation
+from nearkin.table.columns.inference import category
+from nearkin.table.columns.kinds import Constant, UsedColumn
 from nearkin.table.frames import listed
-from nearkin.table.growing import positions_of
-from nearkin.table.memory import Rows, in_use
+from nearkin.table.inspection.explanation import Explanation
+from nearkin.table.model.rows import Rows, StoredTable
+from nearkin.table.model.training_set import TrainingSet
+from nearkin.table.model.updates import positions_of
 from nearkin.table.unlabelled import Unlabelled
 from nearkin.voting import Floats
 
 
-class Lookalikes(Unlabelled):
+class Lookalikes(Unlabelled[None]):
     """Find the rows of a raw table that are most like a new row, or a stored one.
 
     Parameters
@@ -59,47 +61,52 @@ class Lookalikes(Unlabelled):
             function from the stored table to a mask.
         """
         COUNT.check("k", k, "find")
-        memory = self._fitted().memory
+        table, stored, _ = self._fitted()
         if X is not None and rows is not None:
             raise ValueError("Give new rows as X, or the labels of stored ones as rows; not both.")
-        frame, values = memory.rows.frame, memory.values
+        frame, values = table.rows.frame, table.values
         if X is None:
             own = np.arange(len(values)) if rows is None else positions_of(frame.index, rows)
             frame, values = frame.iloc[own], values[own]
         else:
-            frame, values = self._read(X, memory)
+            frame, values = self._read(X, table)
             own = np.full(len(values), -1)
-        allowed = None if where is None else _mask(memory.rows, where)[memory.members]
-        width = min(k + 1, len(memory.index))
-        distances, entries = memory.index.query(
-            memory.space.embed(values)[0], width, allowed=allowed
+        allowed = None if where is None else _mask(table.rows, where)[stored.members]
+        width = min(k + 1, len(stored.index))
+        distances, nearest = stored.index.query(
+            stored.encoder.embed(values)[0], width, allowed=allowed
         )
-        positions = np.where(entries < 0, -1, memory.members[entries])
+        positions = np.where(nearest < 0, -1, stored.members[nearest])
         explanations = []
         for row, (near, found) in enumerate(zip(distances, positions, strict=True)):
             kept = np.flatnonzero((found >= 0) & (found != own[row]))[:k]
             kept = kept[rank_parts(near[None, kept], found[None, kept], k)[0]]
             query = frame.iloc[row : row + 1].copy()
-            explanations.append(Explanation(memory, query, values[row], found[kept], near[kept]))
+            explanations.append(
+                Explanation(table, stored.encoder, query, values[row], found[kept], near[kept])
+            )
         return explanations
 
     def _check_parameters(self, **rules: Rule) -> None:
         super()._check_parameters(weights=MAPPING | NONE)
 
-    def _column_weights(self, columns: list[Column]) -> Floats:
-        given, kinds = self.weights or {}, {column.name: column for column in columns}
+    def _derive(self, table: StoredTable, stored: TrainingSet) -> None:
+        return None
+
+    def _column_weights(self, table: StoredTable) -> Floats:
+        given, kinds = self.weights or {}, {column.name: column for column in table.columns}
         for name, weight in given.items():
             number(lambda w: 0 <= w < 1e50, "from 0 up").check(
                 f"weights[{name}]", weight, "Lookalikes"
             )
             if name not in kinds:
                 raise ValueError(f"weights names {name!r}, which the table does not have.")
-            if weight and kinds[name].kind == "ignored" and kinds[name].note != "constant":
+            if weight and not isinstance(kinds[name], UsedColumn | Constant):
                 raise ValueError(
                     f"weights names {name!r}, which is left out ({kinds[name].note}). To use it, "
                     "give its kind in columns."
                 )
-        weights = np.array([given.get(column.name, 1.0) for column in in_use(columns)], float)
+        weights = np.array([given.get(column.name, 1.0) for column in table.used], float)
         if not weights.any():
             raise ValueError("Every column has weight 0, which leaves nothing to compare.")
         return weights
@@ -127,7 +134,6 @@ def _matches(cells: pd.Series, wanted: Any) -> Any:
     for value in wanted if pd.api.types.is_list_like(wanted) else [wanted]:
         equal = cells.isin([value]).to_numpy(bool)
         if not equal.any():
-            codes, keys = spellings(cells, cased=False)
-            equal = np.isin(keys, [spelling(value, cased=False)])[codes]
+            equal = category(cells.name, pd.Series([value])).locate(cells) == 0
         matched |= equal
     return matched

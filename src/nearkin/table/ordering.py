@@ -4,6 +4,7 @@ Learning sees the table in this order, so it cannot depend on the order given, o
 names or on units. Values enter only by their ranks. The rows come out as if shuffled.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,29 @@ def mix(numbers: NDArray[Any]) -> Hashes:
     return hashes ^ (hashes >> np.uint64(29))
 
 
+def runs_of_equal(columns: Sequence[NDArray[Any]], rows: int) -> tuple[Longs, Longs]:
+    """Return the rows in an order that puts equal ones together, and where each run starts.
+
+    The columns hold 64-bit numbers, which are compared by their bits.
+    """
+    bits, hashes = [column.view(np.int64) for column in columns], np.zeros(rows, np.uint64)
+    for column in bits:
+        hashes = mix(hashes + mix(column))
+    order = np.argsort(hashes, kind="stable")
+    repeats = np.flatnonzero(np.diff(hashes[order]) == 0) + 1
+    for column in bits:  # equal hashes are only a hint
+        repeats = repeats[column[order[repeats]] == column[order[repeats - 1]]]
+    return order, np.delete(np.arange(rows + 1), repeats)
+
+
+def number_equal(columns: Sequence[NDArray[Any]], rows: int) -> Longs:
+    """Number the distinct rows from 0."""
+    order, starts = runs_of_equal(columns, rows)
+    numbers = np.empty(rows, np.int64)
+    numbers[order] = np.arange(len(starts) - 1).repeat(np.diff(starts))
+    return numbers
+
+
 def _ranks(values: NDArray[Any]) -> NDArray[np.uint32]:
     return np.unique(values, return_inverse=True)[1].astype(np.uint32)
 
@@ -38,13 +62,13 @@ def _sums(hashes: Hashes, keys: Longs) -> Hashes:
 
 
 def content_order(
-    values: Floats, targets: Any = None, weights: Any = None, groups: Any = None
+    values: Floats, targets: Any = None, weights: Any = None, groups: Any = None, times: Any = None
 ) -> Order:
     """Order a table. Targets are class numbers, or floats."""
     ranks = [_ranks(column) for column in values.T]
     labels = targets if targets is not None and targets.dtype.kind == "i" else None
     rough = np.zeros(len(values), np.uint64)
-    for known in (targets if labels is None else np.bincount(labels)[labels]), weights:
+    for known in (targets if labels is None else np.bincount(labels)[labels]), weights, times:
         rough = rough if known is None else mix(rough + _ranks(known))
     hashes = rough.copy()
     for column in ranks:
@@ -56,10 +80,17 @@ def content_order(
     if labels is not None:
         classes = np.lexsort((_sums(mix(hashes), labels), -np.bincount(labels)))
         hashes = mix(hashes + np.argsort(classes).astype(np.uint64)[labels])
-    if groups is None:  # copies of a row are told apart by counting them, which scatters them
-        order = np.argsort(hashes)
-        copies = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
-        rows = order[np.argsort(mix(hashes[order] + mix(copies)))]
+    if groups is None:
+        rows = np.argsort(_scattered(hashes))
     else:
-        rows = np.lexsort((hashes, groups, _sums(mix(hashes), groups)[groups]))
+        rows = np.lexsort((hashes, _scattered(_sums(mix(hashes), groups))[groups]))
     return Order(rows, np.argsort(prints, kind="stable"), classes)
+
+
+def _scattered(hashes: Hashes) -> Hashes:
+    """Tell equal hashes apart by counting them, so that they do not sort together."""
+    order = np.argsort(hashes)
+    repeats = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
+    scattered = np.empty_like(hashes)
+    scattered[order] = mix(hashes[order] + mix(repeats))
+    return scattered

@@ -4,28 +4,33 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 
 from nearkin.neighbors.density import Density
 from nearkin.parameters import Rule, one_of, store_parameters
-from nearkin.search.index import Neighbors
-from nearkin.table.columns import Column
-from nearkin.table.explanations import Explanation
-from nearkin.table.memory import Memory, Rows
-from nearkin.table.space import Space
-from nearkin.table.unlabelled import State, Unlabelled
-from nearkin.voting import Floats
+from nearkin.search.index import Index, Neighbors
+from nearkin.table.columns.constants import Constants
+from nearkin.table.columns.kinds import Constant
+from nearkin.table.inspection.explanation import Explanation
+from nearkin.table.model.rows import StoredTable
+from nearkin.table.model.training_set import TrainingSet
+from nearkin.table.ordering import number_equal
+from nearkin.table.unlabelled import Unlabelled, UnlabelledState
+from nearkin.voting import Floats, Longs
 
 _FENCE = 3.0  # quartile ranges beyond the odder quartile: Tukey's "far out"
 _LEAST_ODD = 1.5  # times the usual score
+_CHANGED = 2.0  # a change in a constant column scores at least this many times the offset
 
 
-class _Scores(NamedTuple):
+class _Scorer(NamedTuple):
     k: int
     density: Density | None
     usual_distance: float
-    stored: Floats  # by row
+    constants: Constants
+    stored: Floats  # the scores, by row
     offset: float
 
     def of(self, found: Neighbors) -> Floats:
@@ -33,8 +38,22 @@ class _Scores(NamedTuple):
             return -found.distances.mean(axis=1) / self.usual_distance
         return -self.density.factors(found)
 
+    def surcharges(self, found: Neighbors) -> Floats:
+        """Return the distance that a change in a constant column adds, for each query."""
+        usual = np.full(len(found.distances), self.usual_distance)
+        if self.density is not None:
+            usual = self.density.spacings[found.indices].max(axis=1)
+        return _CHANGED * max(-self.offset, _LEAST_ODD) * usual
 
-class OutlierDetector(OutlierMixin, Unlabelled):
+
+class _Searched(NamedTuple):
+    frame: pd.DataFrame
+    values: Floats
+    found: Neighbors
+    surcharges: dict[Any, Floats]  # by constant column, for each row; `found` includes them
+
+
+class OutlierDetector(OutlierMixin, Unlabelled[_Scorer]):
     """Score how odd each row of a raw table is, and name the columns that make it so.
 
     Parameters
@@ -92,59 +111,94 @@ class OutlierDetector(OutlierMixin, Unlabelled):
 
     def explain(self, X: Any = None) -> list[Explanation]:
         """Return each row's score and neighbours. Its `differences` rank the odd columns."""
-        memory, _, scores = self._fitted()
-        frame, values = (memory.rows.frame, memory.values) if X is None else self._read(X, memory)
-        own = np.argsort(memory.members) if X is None else None
-        found, explanations = _neighbours(memory, values, scores.k, own), []
-        for row, score in enumerate(scores.of(found).tolist()):
-            verdict = "An outlier" if score < scores.offset else "Not an outlier"
+        state = self._fitted()
+        table, stored, scorer = state
+        frame, values, found, surcharges = self._search(state, X)
+        explanations = []
+        for row, score in enumerate(scorer.of(found).tolist()):
+            verdict = "An outlier" if score < scorer.offset else "Not an outlier"
             explanations.append(
                 Explanation(
-                    memory,
+                    table,
+                    stored.encoder,
                     frame.iloc[row : row + 1].copy(),
                     values[row],
-                    memory.members[found.indices[row]],
+                    stored.members[found.indices[row]],
                     found.distances[row],
-                    _headline=f"{verdict}: score {score:.3g}; rows below {scores.offset:.3g} are.",
+                    _headline=f"{verdict}: score {score:.3g}; rows below {scorer.offset:.3g} are.",
+                    _surcharges={name: each[row] for name, each in surcharges.items()},
                     prediction=score,
                 )
             )
         return explanations
 
-    def _score(self, state: State, X: Any) -> Floats:
-        memory, _, scores = state
-        if X is None:
-            return scores.stored.copy()
-        return scores.of(_neighbours(memory, self._read(X, memory)[1], scores.k))
+    def _score(self, state: UnlabelledState[_Scorer], X: Any) -> Floats:
+        scorer = state.derived
+        return scorer.stored.copy() if X is None else scorer.of(self._search(state, X).found)
+
+    def _search(self, state: UnlabelledState[_Scorer], X: Any) -> _Searched:
+        table, stored, scorer = state
+        frame, values = (table.rows.frame, table.values) if X is None else self._read(X, table)
+        own = np.argsort(stored.members) if X is None else None
+        found = _neighbours(stored, values, scorer.k, own)
+        surcharges = {
+            name: np.where(changed, scorer.surcharges(found), 0)
+            for name, changed in scorer.constants.changes(frame).items()
+        }
+        distances = found.distances + np.reshape(sum(surcharges.values()), (-1, 1))
+        return _Searched(frame, values, Neighbors(distances, found.indices), surcharges)
 
     def _check_parameters(self, **rules: Rule) -> None:
         super()._check_parameters(method=one_of("distance", "local"))
 
-    def _stocked(
-        self, rows: Rows, columns: list[Column], space: Space, values: Floats, settings: Any
-    ) -> State:
-        if len(values) < 2:
+    def _derive(self, table: StoredTable, stored: TrainingSet) -> _Scorer:
+        if len(table.values) < 2:
             raise ValueError("Outliers need at least 2 rows to compare, but there is 1 sample.")
-        memory = super()._stocked(rows, columns, space, values, settings).memory
-        k = min(self.n_neighbors, max(len(values) // 2, 1))
-        found = memory.index.query(None, k)
-        means = found.distances.mean(axis=1)
-        usual = float(np.median(means[means > 0])) if means.any() else 1.0
-        density = Density.of(memory.index, found) if self.method == "local" else None
-        scores = _Scores(k, density, usual, means, 0.0)
-        stored = scores.of(found)[np.argsort(memory.members)]
+        k = min(self.n_neighbors, max(len(table.values) // 2, 1))
+        found = stored.index.query(None, k)
+        sparseness = _sparseness(stored, found)
+        density = Density.of(stored.index, found) if self.method == "local" else None
+        constants = Constants.of(table.rows.frame, self._constant_columns(table))
+        scorer = _Scorer(k, density, float(np.median(sparseness)), constants, sparseness, 0.0)
+        scores = scorer.of(found)
         if isinstance(self.contamination, str):
-            low, high = np.quantile(stored[stored < 0] if stored.any() else stored, [0.25, 0.75])
+            usual = scores if density else -sparseness / scorer.usual_distance
+            low, high = np.quantile(usual, [0.25, 0.75])
             offset = min(low - _FENCE * (high - low), -_LEAST_ODD)
         else:
-            offset = np.quantile(stored, self.contamination)
-        return State(memory, None, scores._replace(stored=stored, offset=float(offset)))
+            offset = np.quantile(scores, self.contamination)
+        return scorer._replace(stored=scores[np.argsort(stored.members)], offset=float(offset))
+
+    def _constant_columns(self, table: StoredTable) -> list[Any]:
+        """Name those that were left out as constant, and those of an array, which never are."""
+        varied = np.fmin.reduce(table.values) < np.fmax.reduce(table.values)
+        used = [each.name for each, varies in zip(table.used, varied, strict=True) if not varies]
+        return [column.name for column in table.columns if isinstance(column, Constant)] + used
 
 
-def _neighbours(memory: Memory, values: Floats, k: int, own: Any = None) -> Neighbors:
-    """Leave out each query's `own` entry, or if that is unknown, one that it matches exactly."""
-    distances, entries = memory.index.query(memory.space.embed(values)[0], k + 1)
-    itself = distances == 0 if own is None else entries == own[:, None]
+def _sparseness(stored: TrainingSet, found: Neighbors) -> Floats:
+    """Return each row's mean distance to its neighbours, as a measure of what is usual.
+
+    Where all of those are equal to it, that is 0 and measures nothing. The distance to the nearest
+    different row stands in, up to one standard deviation, since that row may be the outlier.
+    """
+    means = found.distances.mean(axis=1)
+    if means.all():
+        return means
+    values = stored.values[stored.members]
+    numbers = number_equal(list(values.T), len(values))
+    firsts, gaps = np.unique(numbers, return_index=True)[1], np.ones(numbers.max() + 1)
+    if len(firsts) > 1:
+        points = stored.encoder.embed(values[firsts])[0]
+        index = Index(points, stored.encoder.metric, n_jobs=stored.index.n_jobs)
+        gaps = index.query(None, 1).distances[:, 0]
+    return np.where(means > 0, means, np.where((gaps > 0) & (gaps < 1), gaps, 1)[numbers])
+
+
+def _neighbours(stored: TrainingSet, values: Floats, k: int, own: Longs | None) -> Neighbors:
+    """Leave out each query's `own` row, or if that is unknown, one that it matches exactly."""
+    distances, rows = stored.index.query(stored.encoder.embed(values)[0], k + 1)
+    itself = distances == 0 if own is None else rows == own[:, None]
     dropped = np.where(itself.any(axis=1), itself.argmax(axis=1), k)
     kept = np.arange(k + 1) != dropped[:, None]
-    return Neighbors(distances[kept].reshape(-1, k), entries[kept].reshape(-1, k))
+    return Neighbors(distances[kept].reshape(-1, k), rows[kept].reshape(-1, k))

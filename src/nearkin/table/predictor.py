@@ -1,7 +1,7 @@
 """What `Classifier` and `Regressor` share: from a raw table to weighted neighbours."""
 
-import math
 import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,31 +9,40 @@ import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
 from nearkin.files.text import printable
-from nearkin.neighbors.groups import number_groups
-from nearkin.parameters import COUNT, FLAG, NONE, RULES, as_row_weights, number, one_of
+from nearkin.parameters import COUNT, FLAG, NONE, RULES, as_row_weights, one_of
 from nearkin.search.tensors import on_host
-from nearkin.table.accounts import explanations_of
-from nearkin.table.audit import USUAL_K, audit_report
-from nearkin.table.columns import Column
-from nearkin.table.explanations import Explanation
-from nearkin.table.familiarity import Familiarity, UnfamiliarWarning
+from nearkin.table.base import TableModel
+from nearkin.table.columns.encoder import METRICS, Encoder
+from nearkin.table.columns.kinds import Column, UsedColumn
+from nearkin.table.columns.selection import choose_columns
 from nearkin.table.frames import as_frame, listed
-from nearkin.table.learning.importances import column_importances
-from nearkin.table.learning.members import Effort
-from nearkin.table.learning.plan import in_content_order, learn
-from nearkin.table.memory import Memory, Rows, Voters, in_use
-from nearkin.table.model import TableModel
-from nearkin.table.space import METRICS, Space
-from nearkin.table.states import Assessment, Settings, State, ballots, class_numbers, empty_results
-from nearkin.voting import Floats, Longs
+from nearkin.table.inspection.audit import USUAL_K, audit_report
+from nearkin.table.inspection.explanation import Explanation
+from nearkin.table.inspection.importances import column_importances
+from nearkin.table.inspection.novelty import Novelty, UnfamiliarWarning
+from nearkin.table.inspection.voters import Retraced, retrace
+from nearkin.table.learning.plan import Budget, Choices, learn
+from nearkin.table.learning.training import make_training
+from nearkin.table.learning.tuning import Tuned
+from nearkin.table.model import grouping
+from nearkin.table.model.encoder_updates import Update
+from nearkin.table.model.rows import Rows, StoredTable
+from nearkin.table.model.state import Assessment, State
+from nearkin.table.model.vote import make_vote
+from nearkin.voting import Floats
 
 _NOTABLE = 0.1  # the share of unfamiliar rows that earns a warning
 
 
-class Predictor(TableModel):
+class Predictor(TableModel[State]):
     n_neighbors: Any
+    weights: Any
+    metric: str
+    learn: bool
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> Self:
         """Store the rows, and learn the distance and the vote from them.
 
         Parameters
@@ -42,71 +51,88 @@ class Predictor(TableModel):
         y : array-like of shape (rows,)
         sample_weight : array-like of shape (rows,), optional
             Multiplies each row's vote, and its say in learning. Weight 0 removes the row.
-        groups : array-like of shape (rows,), optional
-            Rows of one group, such as one patient's, do not vouch for each other in learning.
+        groups : column name, or array-like of shape (rows,), optional
+            Pass it when several rows come from one customer or patient. Rows of a group are held
+            out together, so that the model is tuned for people it has not seen. The column is no
+            feature. Copies of a row, and a repeating column such as `customer_id`, are held out
+            together without it.
+        time : column name, or array-like of shape (rows,), optional
+            Dates or numbers. Pass it when new rows will be later than the stored ones. The model
+            is then tuned and calibrated by predicting later rows from earlier ones.
         """
-        self._check_parameters(
-            n_neighbors=COUNT | one_of("auto") | NONE,
-            metric=one_of("auto", *METRICS),
-            weights=one_of("auto") | RULES["weights"],
-            learn=FLAG,
-        )
-        given = self._labelled(self._first_rows(X), y, sample_weight)
-        kept = self._masses(given) > 0
-        rows = given if kept.all() else given.take(kept)
-        if len(rows.frame) < 2:
-            raise ValueError("Fitting needs at least 2 rows, but there is only 1 sample.")
-        if self.n_neighbors not in (None, "auto") and self.n_neighbors > len(rows.frame):
-            raise ValueError(
-                f"n_neighbors={self.n_neighbors}, but there are {len(rows.frame)} rows."
-            )
-        if groups is not None:
-            groups = number_groups(number_groups(groups, len(kept))[kept], len(rows.frame))
-        columns, values = self._profile(rows)
-        classes = self._classes(rows.targets)
-        targets = rows.targets if classes is None else class_numbers(classes, rows.targets)
-        training = in_content_order(in_use(columns), values, targets, self._masses(rows), groups)
-        space, tuned = learn(training, self, Effort())
-        importances = column_importances(training, space, tuned.rule)
-        del training
-        self._state = self._stocked(rows, columns, space, values, Settings(tuned, importances))
+        self._state = self._learn(self._given_rows(X, y, sample_weight, groups, time))
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Store more rows, keeping the learned distance and vote. If not yet fitted, fit."""
-        if not self.__sklearn_is_fitted__():
-            return self.fit(X, y, sample_weight)
-        more = self._labelled(self._more_rows(X), y, sample_weight)
-        return self._add(more.take(self._masses(more) > 0))
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> Self:
+        """Store more rows, and learn again if they call for it. If not yet fitted, fit.
+
+        The parameters are those of `fit`. A column that `fit` was given as `groups` or `time`
+        need not be named again.
+        """
+        with self._updating():
+            if not self.__sklearn_is_fitted__():
+                return self.fit(X, y, sample_weight, groups, time)
+            before, more = self._state.table, self._labelled(self._more_rows(X), y, sample_weight)
+            rows, more = grouping.continued(before.rows, more, groups, time)
+            more = more.take(self._sample_weights(more) > 0)
+            newly_given = (before.rows.groups is None and groups is not None) or (
+                before.rows.times is None and time is not None
+            )
+            return self._add(before._replace(rows=rows), more, relearn=newly_given)
 
     def report(self, X: Any, coverage: float = 0.9) -> Any:
         """Return a frame of each row's `prediction`, how sure it is, and `unfamiliar`.
 
-        A class comes with its chance, `confidence`, and a number with its interval at `coverage`,
-        `low` and `high`. This takes one search, where the separate methods take one each.
+        A class comes with its probability, `confidence`, and a number with its interval at
+        `coverage`, `low` and `high`. This takes one search, where separate methods take one each.
         """
         assessed = self._assess(X)
-        columns = self._sureness(assessed, coverage) | {"unfamiliar": assessed.unfamiliar()}
+        columns = self._confidence(assessed, coverage) | {"unfamiliar": assessed.unfamiliar()}
         return as_frame(X)[1].result(pd.DataFrame(columns, assessed.frame.index))
 
     def explain(self, X: Any) -> list[Explanation]:
         """Return, for each row, the neighbours whose weights and targets give its prediction."""
-        return explanations_of(self._assess(X), self._account)
+        state = self._fitted()
+        frame, values = self._read(X, state.table)
+        explanations = []
+        for row, vote in enumerate(retrace(state.vote, values)):
+            query = frame.iloc[row : row + 1].copy()
+            votes = {"weight": vote.weights, "target": state.table.rows.targets[vote.positions]}
+            if vote.adjusted_targets is not None:
+                votes["adjusted_target"] = vote.adjusted_targets
+            explanations.append(
+                Explanation(
+                    state.table,
+                    state.training_set.encoder,
+                    query,
+                    values[row],
+                    vote.positions,
+                    vote.distances,
+                    votes,
+                    unfamiliar=state.novelty.reason(query, values[row], vote.distances[0]),
+                    **self._verdict(state, vote),
+                )
+            )
+        return explanations
 
     def audit(self, X: Any = None, y: Any = None, k: int = USUAL_K) -> Any:
         """Judge each stored row by the others. Returns a frame, the most suspect row first.
 
-        Its columns are `row`, `target`, the neighbours' `prediction`, `suspicion`, `contradicted`,
+        A row's copies and the rest of its group have no say about it. The columns are `row`,
+        `target`, the neighbours' `prediction`, `suspicion`, `contradicted`,
         `conflicting_duplicate` and `shapley`. The last is the row's exact share of a plain
         `k`-neighbour vote's score on `X` and `y`, or by default on the stored rows in turn.
         """
         COUNT.check("k", k, "audit")
         state, test = self._fitted(), None
         if X is not None:
-            frame, values = self._read(X, state.memory)
-            test = values, self._labelled(self._first_rows(frame), y, None).targets
-        report = audit_report(self, state, k, test)
-        return state.memory.rows.origin.result(report.reset_index(drop=True))
+            frame, values = self._read(X, state.table)
+            truth = self._labelled(self._first_rows(frame), y, None).targets
+            test = values, _numbered(state.classes, truth)
+        report = audit_report(state, k, test)
+        return state.table.rows.origin.result(report.reset_index(drop=True))
 
     def is_unfamiliar(self, X: Any) -> Any:
         """Return whether each row is far from, or outside, what was stored."""
@@ -122,33 +148,56 @@ class Predictor(TableModel):
     @property
     def k_(self) -> int:
         """How many rows vote."""
-        return self._fitted().settings.tuned.rule.k
+        return self._fitted().tuned.rule.k
 
     @property
     def metric_(self) -> str:
         """The metric between the points that rows become."""
-        return self._fitted().memory.space.metric
+        return self._fitted().training_set.encoder.metric
 
     @property
     def learned_(self) -> bool:
         """Whether the distance was learned, or is the plain scaled one."""
-        return self._fitted().memory.space.clamped
+        return self._fitted().training_set.encoder.learned
 
     @property
     def sweep_(self) -> pd.Series:
         """The held-out loss for each k: log loss, or root mean squared error."""
-        tuned = self._fitted().settings.tuned
+        tuned = self._fitted().tuned
         return pd.Series(tuned.losses, pd.Index(tuned.ks, name="k"), name="loss", copy=True)
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each column's share in telling rows apart, in the table's order. They sum to 1."""
+        """How much predictions change when each column is shuffled, as shares that sum to 1.
+
+        They are in the table's order, and are measured when first asked for.
+        """
         state = self._fitted()
-        importances = np.zeros(len(state.memory.columns))
-        importances[[c.kind != "ignored" for c in state.memory.columns]] = (
-            state.settings.importances
-        )
+        if "importances" not in state.measured:
+            state.measured["importances"] = column_importances(state.table, state.vote)
+        used = [isinstance(column, UsedColumn) for column in state.table.columns]
+        importances = np.zeros(len(used))
+        importances[used] = state.measured["importances"]
         return importances
+
+    def _given_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any) -> Rows:
+        self._check_parameters(
+            n_neighbors=COUNT | one_of("auto") | NONE,
+            metric=one_of("auto", *METRICS),
+            weights=one_of("auto") | RULES["weights"],
+            learn=FLAG,
+        )
+        rows = self._labelled(self._first_rows(X), y, sample_weight)
+        rows = rows._replace(
+            groups=grouping.by_row(groups, rows.frame, "groups"),
+            times=grouping.by_row(time, rows.frame, "time"),
+        )
+        kept = self._sample_weights(rows) > 0
+        if kept.sum() < 2:
+            raise ValueError("Fitting needs at least 2 rows, but there is only 1 sample.")
+        if self.n_neighbors not in (None, "auto") and self.n_neighbors > kept.sum():
+            raise ValueError(f"n_neighbors={self.n_neighbors}, but there are {kept.sum()} rows.")
+        return rows if kept.all() else rows.take(kept)
 
     def _labelled(self, rows: Rows, y: Any, sample_weight: Any) -> Rows:
         if y is None:
@@ -169,45 +218,57 @@ class Predictor(TableModel):
         targets = self._checked(targets, rows.frame.index)
         return rows._replace(targets=targets, weights=rows.weights if weights is None else weights)
 
-    def _stocked(
-        self, rows: Rows, columns: list[Column], space: Space, values: Floats, settings: Settings
-    ) -> State:
-        classes = self._classes(rows.targets)
-        labels = (
-            np.zeros(len(values), int) if classes is None else class_numbers(classes, rows.targets)
-        )
-        memory, masses = (
-            Memory(rows, columns, space, values, labels, self.n_jobs, self.device),
-            self._masses(rows),
-        )
-        return State(
-            memory,
-            settings._replace(classes=classes),
-            Familiarity.of(memory),
-            masses,
-            memory.by_entry(masses),
-            self._by_entry(memory, labels, masses),
-        )
+    def _grouped_table(
+        self, rows: Rows, earlier: Sequence[Column] = ()
+    ) -> tuple[StoredTable, grouping.Grouping]:
+        """Decide what each column is, and which rows are held out together."""
+        asked, targets = dict(self.columns or {}), self._targets(rows)
+        if rows.groups is not None and rows.groups.name is not None:
+            asked.setdefault(rows.groups.name, "groups")
+        plain = rows.origin.library == "array"
+        columns, values = choose_columns(rows.frame, asked, targets, plain=plain, earlier=earlier)
+        grouped = grouping.group_rows(StoredTable(rows, columns, values), targets)
+        columns = grouping.without_unused_groups(columns, grouped.columns)
+        return StoredTable(rows, columns, values), grouped
 
-    def _answers(self, values: Floats) -> Any:
-        """Return only the predictions, which unlike every class's chance are few."""
-        state, answers = self._state, np.empty(len(values))
-        for voters, weights, guide in ballots(state, values):
-            results, classes = self._results(state, voters, weights, guide), state.settings.classes
-            answers[voters.asked] = results[:, 0] if classes is None else classes[results.argmax(1)]
-        return answers
+    def _learn(self, rows: Rows, earlier: Sequence[Column] = ()) -> State:
+        table, grouped = self._grouped_table(rows, earlier)
+        training = make_training(
+            table.used,
+            table.values,
+            self._targets(rows),
+            self._sample_weights(rows),
+            grouped.numbers,
+            grouping.read_times(rows.times, rows.frame.index),
+        )
+        choices = Choices(self.n_neighbors, self.weights, self.metric, self.learn, self.n_jobs)
+        encoder, tuned = learn(training, choices, Budget())
+        del training
+        return self._built(table, encoder, tuned)
 
-    def _assess_values(self, state: State, frame: pd.DataFrame, values: Floats) -> Assessment:
-        results, nearest = empty_results(state, len(values)), np.empty(len(values))
-        for voters, weights, guide in ballots(state, values):
-            results[voters.asked] = self._results(state, voters, weights, guide)
-            nearest[voters.asked] = voters.distances[:, 0]
-        return Assessment(state, frame, values, results, nearest)
+    def _updated(self, update: Update) -> State:
+        state, rows = self._state, update.after.rows
+        grouping.read_times(rows.times, rows.frame.index)  # refuse now what relearning would
+        tuned = state.tuned
+        if state.classes is not None:
+            numbers = _numbered(self._classes(rows.targets), state.classes)
+            tuned = tuned._replace(calibration=tuned.calibration.renumbered(numbers))
+        return self._built(update.after, update.applied_to(state.training_set.encoder), tuned)
+
+    def _built(self, table: StoredTable, encoder: Encoder, tuned: Tuned) -> State:
+        """Index the rows, under a distance and a vote that were learned."""
+        rows = table.rows
+        targets, weights = self._targets(rows), self._sample_weights(rows)
+        vote = make_vote(
+            table.values, encoder, tuned.rule, targets, weights, self.n_jobs, self.device
+        )
+        novelty = Novelty.of(table, vote.training_set)
+        return State(table, vote, tuned, novelty, self._classes(rows.targets), {})
 
     def _assess(self, X: Any, *, warn: bool = False) -> Assessment:
         state = self._fitted()
-        frame, values = self._read(X, state.memory)
-        assessed = self._assess_values(state, frame, values)
+        frame, values = self._read(X, state.table)
+        assessed = Assessment(state, frame, values, *state.vote.outputs(values))
         if warn and (odd := assessed.unfamiliar()).sum() > _NOTABLE * len(odd):
             first = int(odd.argmax())
             warnings.warn(
@@ -221,39 +282,28 @@ class Predictor(TableModel):
             )
         return assessed
 
-    def _threshold(self, state: State, coverage: float) -> float:
-        """Return the nonconformity that a new row stays within, with chance `coverage`."""
-        number(lambda share: 0 < share < 1, "in (0, 1)").check("coverage", coverage, "this method")
-        scores = state.settings.tuned.scores
-        rank = math.ceil((len(scores) + 1) * coverage - 1e-9)
-        return float(scores[rank - 1]) if rank <= len(scores) else math.inf
+    def _targets(self, rows: Rows) -> Any:
+        return _numbered(self._classes(rows.targets), rows.targets)
 
-    def _masses(self, rows: Rows) -> Floats:
+    def _sample_weights(self, rows: Rows) -> Floats:
         return rows.weights
 
     def _classes(self, targets: Any) -> Any:
+        """Return the classes in order, or None for regression."""
         return None
 
     def _checked(self, targets: Any, labels: pd.Index) -> Any:
         raise NotImplementedError
 
-    def _by_entry(self, memory: Memory, labels: Longs, masses: Floats) -> Any:
+    def _confidence(self, assessed: Assessment, coverage: float) -> dict[str, Any]:
+        """Return the columns of a report that depend on the task."""
         raise NotImplementedError
 
-    def _results(
-        self, state: State, voters: Voters, weights: Floats, guide: Floats, own: Longs | None = None
-    ) -> Floats:
-        raise NotImplementedError
-
-    def _sureness(self, assessed: Assessment, coverage: float) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def _judge(self, state: State, results: Floats, targets: Any) -> dict[str, Any]:
-        """Return an audit's `prediction`, `suspicion` and `contradicted`."""
-        raise NotImplementedError
-
-    def _account(
-        self, state: State, result: Floats, votes: dict[str, Any], entries: Longs, guide: float
-    ) -> dict[str, Any]:
+    def _verdict(self, state: State, vote: Retraced) -> dict[str, Any]:
         """Return the fields of an explanation that depend on the task."""
         raise NotImplementedError
+
+
+def _numbered(classes: Any, targets: Any) -> Any:
+    """Return each target's position among the classes, or -1. Amounts stay as they are."""
+    return targets if classes is None else pd.Index(classes).get_indexer(targets).astype(np.int64)

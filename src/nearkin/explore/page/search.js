@@ -31,8 +31,8 @@ function precedes(distance, row, otherDistance, otherRow) {
   return distance < otherDistance || (distance === otherDistance && row < otherRow);
 }
 
-/** Return the k nearest rows to (x, y), as {row, distance}, but never the row `own`. */
-function nearest({ tree, xs, ys, length }, x, y, k, own = -1) {
+/** Return the k nearest rows to (x, y), as {row, distance}, but none that is `heldOut`. */
+function nearest({ tree, xs, ys, length }, x, y, k, heldOut = () => false) {
   const found = [];
   const beats = (distance, row, place) =>
     place >= found.length || precedes(distance, row, found[place].distance, found[place].row);
@@ -51,7 +51,7 @@ function nearest({ tree, xs, ys, length }, x, y, k, own = -1) {
     }
     for (const row of node.rows) {
       const distance = length(xs[row] - x, ys[row] - y);
-      if (row === own || !beats(distance, row, k - 1)) continue;
+      if (heldOut(row) || !beats(distance, row, k - 1)) continue;
       let place = Math.min(found.length, k - 1);
       for (; place > 0 && beats(distance, row, place - 1); place--) found[place] = found[place - 1];
       found[place] = { row, distance };
@@ -79,11 +79,15 @@ function vote(found, weighting, { targets, classes }) {
   return { shares, votes, total, prediction: ranked[0]?.[0] };
 }
 
-/** Return the leave-one-out accuracy, or the root mean squared error, for each k up to `most`. */
+/**
+ * Return the leave-one-out accuracy, or the root mean squared error, for each k up to `most`.
+ * A row's copies, and the rest of its group, are left out with it.
+ */
 function leaveOneOut(space, rows, most, weighting, data) {
   const sums = new Array(most).fill(0);
   for (const own of rows) {
-    const found = nearest(space, space.xs[own], space.ys[own], most, own);
+    const inGroup = (row) => data.groups[row] === data.groups[own];
+    const found = nearest(space, space.xs[own], space.ys[own], most, inGroup);
     for (let k = 1; k <= most; k++) {
       const miss = vote(found.slice(0, k), weighting, data).prediction - data.targets[own];
       sums[k - 1] += data.classes ? Number(miss === 0) : miss * miss;

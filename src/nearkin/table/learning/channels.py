@@ -32,9 +32,9 @@ class Channels(NamedTuple):
 
     def of(self, sample: Sample) -> Singles:
         """Return rows x (the additive outputs, then the channels)."""
-        guide = sum(sample.look_up(*pair) for pair in self.additive.tables.items())
+        baseline = sum(sample.look_up(*pair) for pair in self.additive.tables.items())
         found = (sample.look_up(*pair) for pair in enumerate(self.tables))
-        return np.hstack([guide / self.spread, *found], dtype=np.float32)
+        return np.hstack([baseline / self.spread, *found], dtype=np.float32)
 
 
 def make_channels(sample: Sample, logarithms: tuple[bool, ...]) -> list[tuple[Channels, Singles]]:

@@ -1,19 +1,19 @@
-"""Improve one member's parameters by Adam, and score them on its held-out rows along the way."""
+"""Improve one fold model's parameters by Adam, and score them on its held-out rows."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from nearkin.search.runtime.threads import spans
-from nearkin.table.learning.objective import Objective, Parameters, Rows
+from nearkin.table.learning.nca import Objective, Parameters, Rows
 
 _QUERIES = 128  # in a step
 _NEIGHBOURS, _NEIGHBOUR_VALUES = 2048, 1 << 19
 _JUDGES = 8192  # neighbours for the held-out rows
 _STOPS = (0.1, 0.25, 0.5, 1.0)  # shares of the steps at which learning may stop
 _RATES = Parameters(0.05, 0.1, 0.1, 0.1, 0.1, 0.02, 0.02)
-# How hard each is pulled back to its start, against the whole table's loss.
-_PULLS = Parameters(0.0, 0.5, 0.7, 0.5, 0.5, 2.0, 0.0)
+# The L2 penalty on each one's distance from its start, against the whole table's loss.
+_PENALTIES = Parameters(0.0, 0.5, 0.7, 0.5, 0.5, 2.0, 0.0)
 _TAMING = 3.0  # errors beyond this many usual ones count only linearly
 
 
@@ -41,13 +41,13 @@ def descend(
     for step in range(1, steps + 1):
         queries = asked.take(random.choice(rows, min(_QUERIES, rows), replace=False))
         largest_error = _TAMING * usual**0.5 or np.inf
-        loss, slopes = objective.evaluate(at, queries, pools[step % lots], largest_error)
+        loss, gradients = objective.evaluate(at, queries, pools[step % lots], largest_error)
         usual += (loss - usual) / min(step, 10)
-        # A squared error becomes a log likelihood, so that the pulls mean the same in both tasks.
+        # A squared error becomes a log likelihood, so that penalties mean the same in both tasks.
         unit = 2 * usual + 1e-12 if regressing else 1.0
-        pulled = zip(slopes(), at, home, _PULLS, strict=True)
+        terms = zip(gradients(), at, home, _PENALTIES, strict=True)
         moves = adam(
-            [slope / unit + pull * (now - start) / rows for slope, now, start, pull in pulled]
+            [each / unit + penalty * (now - start) / rows for each, now, start, penalty in terms]
         )
         slowing = min(1, 2.1 - 2 * step / steps)
         at = Parameters._make(now - slowing * move for now, move in zip(at, moves, strict=True))
@@ -68,13 +68,13 @@ class _Adam:
         self.count = 0
         self.means, self.squares = ([np.zeros_like(field) for field in like] for _ in range(2))
 
-    def __call__(self, slopes: list[np.ndarray]) -> Iterator[np.ndarray]:
+    def __call__(self, gradients: list[np.ndarray]) -> Iterator[np.ndarray]:
         """Yield the move for each field."""
         self.count += 1
-        fields = zip(Parameters._fields, slopes, self.means, self.squares, _RATES, strict=True)
-        for name, slope, mean, square, rate in fields:
-            mean += 0.2 * (slope - mean)
-            square += 0.02 * (slope * slope - square)
+        fields = zip(Parameters._fields, gradients, self.means, self.squares, _RATES, strict=True)
+        for name, gradient, mean, square, rate in fields:
+            mean += 0.2 * (gradient - mean)
+            square += 0.02 * (gradient * gradient - square)
             # A scale in common keeps the entries that have little to say from wandering.
             if name in ("steps", "projections") and square.size:
                 square = square.mean() if name == "projections" else (square + square.mean()) / 2

@@ -27,7 +27,7 @@ class Side(NamedTuple):
 class Votes(NamedTuple):
     means: Singles  # by query: the vote for its own class, or the mean target
     extras: Singles  # the same mean of a second quantity
-    mismatch_slopes: Singles  # queries x categories
+    mismatch_gradients: Singles  # queries x categories
 
 
 @inline
@@ -53,7 +53,7 @@ def vote(
 ) -> None:
     """Let all neighbours outside each query's group vote, with weight exp(-distance).
 
-    `products` holds the points' dot products, and is overwritten with the slope of each query's
+    `products` holds the points' dot products, and is overwritten with the gradient of each query's
     mean in half of each squared distance.
     """
     distances, targets, count = scratch[0], scratch[1], products.shape[1]
@@ -86,10 +86,10 @@ def vote(
             line[row] *= (mean - targets[row]) / (total * distances[row])
         for category in range(len(mismatches)):
             levels, level = neighbours.levels[category], queries.levels[category, query]
-            slope = _ZERO
+            gradient = _ZERO
             for row in range(count):
-                slope += line[row] if levels[row] != level else _ZERO
-            votes.mismatch_slopes[query, category] = slope
+                gradient += line[row] if levels[row] != level else _ZERO
+            votes.mismatch_gradients[query, category] = gradient
 
 
 @loose_kernel
@@ -103,10 +103,13 @@ def warp(heights: Singles, lines: Integers, onward: Singles, points: Singles) ->
 
 
 @loose_kernel
-def unwarp(slopes: Singles, lines: Integers, onward: Singles, height_slopes: Singles) -> None:
-    """Add the slopes in the first axes of points to the slopes in the heights of knots."""
-    for row in range(len(slopes)):
-        for number in range(len(height_slopes)):
-            line, upper = np.uint32(lines[row, number]), slopes[row, number] * onward[row, number]
-            height_slopes[number, line] += slopes[row, number] - upper
-            height_slopes[number, line + np.uint32(1)] += upper
+def unwarp(gradients: Singles, lines: Integers, onward: Singles, height_gradients: Singles) -> None:
+    """Add the gradients in the first axes of points to the gradients in the heights of knots."""
+    for row in range(len(gradients)):
+        for number in range(len(height_gradients)):
+            line, upper = (
+                np.uint32(lines[row, number]),
+                gradients[row, number] * onward[row, number],
+            )
+            height_gradients[number, line] += gradients[row, number] - upper
+            height_gradients[number, line + np.uint32(1)] += upper

@@ -38,11 +38,11 @@ def fit_ridge(design: Design, outputs: Floats) -> Fit:
     scale = outputs.std() or 1.0
     outputs, weights = outputs / scale, design.weights
     variances, noise = np.full(len(design.kinds), 0.3 / len(design.kinds)), 0.5
-    gram, pulls = _normal_equations(design, weights, outputs * weights[:, None])
+    gram, moments = _normal_equations(design, weights, outputs * weights[:, None])
     for round_ in range(_ROUNDS):
         penalties = _penalties(design, noise / variances + 1e-5 * len(outputs))
         root = _inverse_root(gram, penalties)
-        coefficients = root @ (root.T @ pulls)
+        coefficients = root @ (root.T @ moments)
         fitted = _apply(design, coefficients)
         if round_ == _ROUNDS - 1:
             break
@@ -51,10 +51,10 @@ def fit_ridge(design: Design, outputs: Floats) -> Fit:
         if round_ in (1, 3) and outputs.shape[1] == 1:
             usual = np.minimum(squares, np.quantile(squares, 0.95)).mean() + 1e-12
             weights = design.weights * np.minimum(1, _HUBER * np.sqrt(usual / (squares + 1e-24)))
-            gram, pulls = _normal_equations(design, weights, outputs * weights[:, None])
+            gram, moments = _normal_equations(design, weights, outputs * weights[:, None])
         noise = weights @ squares / max(len(outputs) - used - 1, 1) + 1e-12
-    lag = _lag(design, root, weights, (outputs - fitted) * weights[:, None])
-    return Fit(coefficients * scale, fitted * scale, (fitted - lag) * scale)
+    correction = _leave_out_correction(design, root, weights, (outputs - fitted) * weights[:, None])
+    return Fit(coefficients * scale, fitted * scale, (fitted - correction) * scale)
 
 
 def fit_logistic(design: Design, outputs: Floats) -> Fit:
@@ -69,34 +69,36 @@ def fit_logistic(design: Design, outputs: Floats) -> Fit:
         return float(misfit + penalties @ trial[:, 0] ** 2 / 2)
 
     for round_ in range(_ROUNDS):
-        chances = special.expit(fitted)
-        curvature = weights * np.maximum(chances * (1 - chances), 1e-5)
-        working = curvature * fitted + weights * (outputs - chances)
-        gram, pulls = _normal_equations(design, curvature[:, 0], working)
+        probabilities = special.expit(fitted)
+        curvature = weights * np.maximum(probabilities * (1 - probabilities), 1e-5)
+        working = curvature * fitted + weights * (outputs - probabilities)
+        gram, moments = _normal_equations(design, curvature[:, 0], working)
         for _ in range(1 if round_ == _ROUNDS - 1 else 2):
             penalties = _penalties(design, 1 / variances)
             root = _inverse_root(gram, penalties)
-            trial = root @ (root.T @ pulls)
+            trial = root @ (root.T @ moments)
             variances = _variances(design, trial, root, penalties)[0]
         before, odds = loss(fitted, coefficients), _apply(design, trial)
         for _ in range(6):
             if loss(odds, trial) > before + 1e-3:
                 trial, odds = (trial + coefficients) / 2, (odds + fitted) / 2
         coefficients, fitted = trial, odds
-    lag = _lag(design, root, curvature[:, 0], weights * (outputs - special.expit(fitted)))
-    return Fit(coefficients, fitted, fitted - lag)
+    correction = _leave_out_correction(
+        design, root, curvature[:, 0], weights * (outputs - special.expit(fitted))
+    )
+    return Fit(coefficients, fitted, fitted - correction)
 
 
 def _apply(design: Design, coefficients: Floats) -> Floats:
     return (design.matrix @ coefficients.astype(np.float32)).astype(np.float64)
 
 
-def _normal_equations(design: Design, weights: Floats, pulls: Floats) -> tuple[Floats, Floats]:
+def _normal_equations(design: Design, weights: Floats, moments: Floats) -> tuple[Floats, Floats]:
     gram = np.zeros((design.matrix.shape[1],) * 2)
     for block in spans(len(weights), _BLOCK_ROWS):
         scaled = design.matrix[block] * np.sqrt(weights[block]).astype(np.float32)[:, None]
         gram += scaled.T @ scaled
-    return gram, (design.matrix.T @ pulls.astype(np.float32)).astype(np.float64)
+    return gram, (design.matrix.T @ moments.astype(np.float32)).astype(np.float64)
 
 
 def _penalties(design: Design, by_block: Floats) -> Floats:
@@ -125,23 +127,23 @@ def _variances(
     return (squares + pooling * pooled) / (used + pooling) + 1e-12, float(used.sum())
 
 
-def _lag(design: Design, root: Floats, weights: Floats, pulls: Floats) -> Any:
-    """Return how far each row's own group has pulled its fitted value."""
+def _leave_out_correction(design: Design, root: Floats, weights: Floats, moments: Floats) -> Any:
+    """Return the leave-group-out correction to each fitted value, from the rows' leverages."""
     leverages, narrow = np.empty(len(weights)), root.astype(np.float32)
     for block in spans(len(weights), _BLOCK_ROWS):
         whitened = design.matrix[block] @ narrow
         leverages[block] = np.einsum("ij,ij->i", whitened, whitened)
-    lag = (leverages / np.maximum(1 - leverages * weights, 0.02))[:, None] * pulls
+    correction = (leverages / np.maximum(1 - leverages * weights, 0.02))[:, None] * moments
     edges = np.flatnonzero(np.diff(design.groups, prepend=-1, append=-1))
     for group in np.flatnonzero(np.diff(edges) > 1):
         rows = slice(edges[group], edges[group + 1])
         own = (design.matrix[rows] @ narrow).astype(np.float64)
         weighted = own * weights[rows, None]
         if len(own) <= len(root):  # the same product, through the smaller of two matrices
-            lag[rows] = own @ own.T @ _solve_less(weighted @ own.T, pulls[rows])
+            correction[rows] = own @ own.T @ _solve_less(weighted @ own.T, moments[rows])
         else:
-            lag[rows] = own @ _solve_less(own.T @ weighted, own.T @ pulls[rows])
-    return lag
+            correction[rows] = own @ _solve_less(own.T @ weighted, own.T @ moments[rows])
+    return correction
 
 
 def _solve_less(matrix: Floats, right: Floats) -> Any:

@@ -5,24 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.table.columns import Column
-from nearkin.table.features import Feature, look_up, make_features
-from nearkin.table.space import table_size
+from nearkin.table.columns.encoder import make_features, table_size
+from nearkin.table.columns.features import Feature, look_up
+from nearkin.table.learning.training import Training
 from nearkin.voting import Floats, Longs
 
 _CLIP = 5.0
-
-
-class Training(NamedTuple):
-    """A table in the order of its content."""
-
-    columns: list[Column]
-    column_order: Longs
-    values: Floats
-    targets: NDArray[Any]  # floats, or class numbers with the commonest first
-    classes: int  # 0 for regression
-    weights: Floats  # with a mean of 1
-    groups: Longs  # rising from 0; without groups, each row is its own
+_REGION = 60  # degrees of longitude on each side of the central meridian
 
 
 class Shape(NamedTuple):
@@ -58,30 +47,39 @@ class Sample(NamedTuple):
         return (self.targets[:, None] == np.arange(self.classes == 2, self.classes)) * 1.0
 
 
-def make_sample(training: Training, rows: int) -> Sample:
-    """Take the first `rows`, with knots at their quantiles."""
-    values, intervals = training.values[:rows], int(np.clip(rows**0.5 / 2, 12, 40))
+def make_sample(training: Training, known: Any = slice(None)) -> Sample:
+    """Locate all the rows, on knots at the quantiles of those that are `known`."""
+    values = training.values[known]
+    intervals = int(np.clip(len(values) ** 0.5 / 2, 12, 40))
     features = make_features(
         training.columns, training.column_order, values, lambda each: _knots(each, intervals)
     )
-    lines = np.empty((rows, len(features)), np.int32)
+    features = [feature for feature in features if not _is_redundant(feature, values)]
+    lines = np.empty((len(training.values), len(features)), np.int32)
     onward = np.empty(lines.shape, np.float32)
     for number, feature in enumerate(features):
-        lines[:, number], onward[:, number] = feature.locate(values)
+        lines[:, number], onward[:, number] = feature.locate(training.values)
     return Sample(
         features,
         [_shape(each.knots, each.numbers(values)) for each in features if len(each.knots)],
         [table_size(feature, training.columns) for feature in features],
         lines,
         onward,
-        training.targets[:rows],
+        training.targets,
         training.classes,
-        training.weights[:rows],
-        training.groups[:rows],
+        training.weights,
+        training.groups,
     )
 
 
-def _spaced(values: Floats, count: int) -> Floats:
+def _is_redundant(feature: Feature, values: Floats) -> bool:
+    """Tell the third axis of a place where, as in any one region, the other two determine it."""
+    if feature.part != "front":
+        return False
+    return not (np.abs(values[:, feature.column] - feature.meridian) > _REGION).any()
+
+
+def evenly_picked(values: Floats, count: int) -> Floats:
     return values[np.linspace(0, len(values) - 1, count).round().astype(int)]
 
 
@@ -90,9 +88,9 @@ def _knots(numbers: Floats, intervals: int) -> Floats:
     distinct = np.unique(ordered)
     if len(distinct) <= intervals + 1:
         return distinct
-    knots = np.unique(_spaced(ordered, intervals + 1))
+    knots = np.unique(evenly_picked(ordered, intervals + 1))
     if len(knots) < 0.6 * intervals:  # most rows share a value, so spread knots over the rest
-        knots = np.r_[knots, _spaced(distinct, intervals + 2 - len(knots))]
+        knots = np.r_[knots, evenly_picked(distinct, intervals + 2 - len(knots))]
     tail = len(ordered) // 100
     return np.unique(np.r_[knots, ordered[[tail, -1 - tail]]])
 

@@ -7,10 +7,12 @@ from scipy import optimize
 
 from nearkin.neighbors.groups import nearest_outside
 from nearkin.search.index import Index
-from nearkin.table.learning.members import Learned
-from nearkin.table.learning.sample import Training
-from nearkin.table.rules import Falloff, Rule, local_spread
-from nearkin.voting import Floats
+from nearkin.table.learning.fold_models import Learned
+from nearkin.table.learning.folds import Fold
+from nearkin.table.learning.training import Training
+from nearkin.table.model.conformal import Calibration
+from nearkin.table.model.weighting import Falloff, Rule, local_spread
+from nearkin.voting import Floats, Longs
 
 _KS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 140)
 _CAUTION = 2.5  # holds each setting near its start, against the held-out rows' whole loss
@@ -20,25 +22,42 @@ class Tuned(NamedTuple):
     rule: Rule
     ks: Any
     losses: Floats  # for each k: log loss, or root mean squared error
-    scores: Floats  # each held-out row's nonconformity, in order
-    least_spread: float
+    calibration: Calibration
 
     @property
     def loss(self) -> float:
         return float(self.losses[list(self.ks).index(self.rule.k)])
 
 
+def _judged(training: Training, fold: Fold) -> tuple[Longs, Longs, int]:
+    """Return the held-out rows that have any voter, the voters, and the fewest that one has."""
+    voters = np.arange(len(training.groups)).repeat(training.repeats)
+    if training.times is not None and fold.before is not None:
+        voters = voters[training.times[voters] < fold.before]
+    sizes = np.bincount(training.groups[voters], minlength=len(training.groups))
+    others = len(voters) - sizes[training.groups[fold.held_out]]
+    return fold.held_out[others > 0], voters, int(others[others > 0].min(initial=len(voters)))
+
+
 class _Trial:
     """The held-out rows' neighbours, each under the distance that never saw that row."""
 
     def __init__(self, training: Training, learned: Learned, k: int, n_jobs: int | None) -> None:
-        groups, found = training.groups, []
-        width = min(k + 1, len(groups) - int(np.bincount(groups).max()))
-        for space, fold in learned.members:
-            points, guide = space.embed(training.values)
-            index = Index(points, space.metric, n_jobs=n_jobs)
-            distances, rows = nearest_outside(index, points[fold], groups[fold], groups, width)
-            found.append((np.r_[fold], distances, rows, guide[fold, None] - guide[rows]))
+        judged = [(encoder, *_judged(training, fold)) for encoder, fold in learned.fold_models]
+        judged = [each for each in judged if len(each[1])]
+        if not judged:
+            raise ValueError(
+                "No row can be checked against earlier rows outside its own group. Leave out "
+                "groups or time."
+            )
+        width, found = min(k + 1, *(fewest for _, _, _, fewest in judged)), []
+        for encoder, held_out, voters, _ in judged:
+            points, baseline = encoder.embed(training.values)
+            index = Index(points[voters], encoder.metric, n_jobs=n_jobs)
+            own, groups = training.groups[held_out], training.groups[voters]
+            distances, nearest = nearest_outside(index, points[held_out], own, groups, width)
+            rows = voters[nearest]
+            found.append((held_out, distances, rows, baseline[held_out, None] - baseline[rows]))
             del points, index
         asked, distances, rows, gaps = map(np.concatenate, zip(*found, strict=True))
         self.classes, self.truth = training.classes, training.targets[asked]
@@ -48,13 +67,14 @@ class _Trial:
         targets = training.targets[rows]
         self.targets = targets == self.truth[:, None] if self.classes else targets
         self.distances, self.gaps = distances.astype(np.float32), gaps
-        self.masses = np.maximum(training.weights[rows], 1e-30).astype(np.float32)
+        sample_weights = training.weights[rows] / training.repeats[rows]
+        self.sample_weights = np.maximum(sample_weights, 1e-30).astype(np.float32)
 
     def vote(self, rule: Rule) -> tuple[Floats, Floats, Floats]:
-        """Return the chance of each row's own class, or its predicted value; and the ballots."""
+        """Return each own class's probability, or each value; and the weights and targets."""
         k, distances = rule.k, self.distances
         bandwidths = distances[:, k] if k < self.width else distances[:, -1] * (1 + 1 / k)
-        weights = rule.weigh(distances[:, :k], self.masses[:, :k], bandwidths)
+        weights = rule.weigh(distances[:, :k], self.sample_weights[:, :k], bandwidths)
         targets = self.targets[:, :k]
         if self.classes:
             prior = rule.prior_share(np.einsum("ij,ij->i", weights, weights).astype(np.float64))
@@ -79,32 +99,30 @@ class _Trial:
 
 
 def tune(
-    training: Training, learned: Learned, k: int | None, highest_k: int, options: Any
+    training: Training,
+    learned: Learned,
+    k: int | None,
+    highest_k: int,
+    weighting: Any,
+    n_jobs: int | None,
 ) -> Tuned:
     """Choose whichever of k and the weighting the user left open."""
-    trial, weighting = _Trial(training, learned, k or highest_k, options.n_jobs), options.weights
+    trial = _Trial(training, learned, k or highest_k, n_jobs)
     most = min(k or highest_k, trial.width)
     ks = [*(each for each in _KS if each < most), most]
     rule = Rule(most, weighting, 0.1, learned.share, learned.logarithm)
     if k is None and weighting != "auto":
         rule = min((rule._replace(k=each) for each in ks), key=trial.loss)
-    rule = _optimise(trial, rule, trained=learned.space.clamped)
+    rule = _optimise(trial, rule, trained=learned.encoder.learned)
     losses = np.array([trial.loss(rule._replace(k=each)) for each in ks])
     rule = rule._replace(k=most if k else ks[int(np.round(losses / trial.unit, 6).argmin())])
     results, weights, targets = trial.vote(rule)
-    scores, least = 1 - results, 0.0
-    if not training.classes:
+    if training.classes:
+        calibration = Calibration.of_classes(results, training.class_order[trial.truth])
+    else:
         spreads = local_spread(weights, (targets - results[:, None]) ** 2)
-        errors = np.abs(results - trial.truth)
-        least = 0.1 * float(errors.mean()) + 1e-9 * trial.unit
-        scores = errors / (spreads + least)
-    return Tuned(
-        rule._replace(k=k or rule.k),
-        np.array([*ks[:-1], k or most]),
-        losses,
-        np.sort(scores),
-        least,
-    )
+        calibration = Calibration.of_errors(np.abs(results - trial.truth), spreads, trial.unit)
+    return Tuned(rule._replace(k=k or rule.k), np.array([*ks[:-1], k or most]), losses, calibration)
 
 
 def _optimise(trial: _Trial, start: Rule, *, trained: bool) -> Rule:

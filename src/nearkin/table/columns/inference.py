@@ -1,0 +1,178 @@
+"""Decide what kind each training column is, from its dtype and its cells."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.table.columns.cells import (
+    as_numbers,
+    as_timestamps,
+    distinct,
+    is_blank,
+    is_text,
+    plain,
+    spelling,
+    spellings,
+)
+from nearkin.table.columns.kinds import (
+    AS_ASKED,
+    FEWEST_TO_JUDGE,
+    Boolean,
+    Category,
+    Column,
+    Date,
+    Duration,
+    Groups,
+    Ignored,
+    Number,
+    Ordered,
+    Quantity,
+    TimeOfDay,
+    UsedColumn,
+)
+from nearkin.table.frames import listed
+from nearkin.voting import Longs
+
+KINDS = ("number", "category", "date", "latitude", "longitude", "groups", "ignored")
+
+_BY_CONTENT: dict[str, type[Quantity]] = {
+    "boolean": Boolean,
+    "date": Date,
+    "datetime": Date,
+    "datetime64": Date,
+    "decimal": Number,
+    "floating": Number,
+    "integer": Number,
+    "mixed-integer-float": Number,
+    "period": Date,
+    "time": TimeOfDay,
+    "timedelta": Duration,
+    "timedelta64": Duration,
+}
+_MOST_NUMBERED_CLASSES = 10
+_MOST_UNREAD = 0.1  # the share of odd cells in text that is still read as numbers or dates
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_PADDED = re.compile(r"0\d|\d{16,}$")
+_GENOTYPE = re.compile(r"(([a-z])\2)+", re.I)
+
+
+def infer_kind(name: Any, cells: pd.Series) -> UsedColumn:
+    """Return the column that reads these cells, whether or not it is worth using."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return _ordered(name, cells.cat.categories) if cells.cat.ordered else category(name, cells)
+    cells = plain(cells)
+    if cells.dtype.kind == "c":
+        raise ValueError(f"Column {name!r} holds complex numbers. Split it into two real columns.")
+    content = "floating" if cells.dtype.kind in "iuf" else pd.api.types.infer_dtype(cells.dropna())
+    if content in _BY_CONTENT:
+        return _date(name, cells) if _BY_CONTENT[content] is Date else _BY_CONTENT[content](name)
+    return _written_out(name, cells) or category(name, cells)
+
+
+def asked_kind(name: Any, cells: pd.Series, asked: Any) -> Column:
+    """Return the column that an entry of the `columns` parameter asks for.
+
+    A latitude or a longitude is a number until `with_places` pairs it.
+    """
+    if isinstance(asked, list | tuple):
+        column = replace(_ordered(name, asked), note=AS_ASKED)
+        if len(odd := cells[np.isnan(column.read(cells))].dropna()):
+            raise ValueError(f"Column {name!r} has {listed(odd.unique())}, outside its order.")
+        return column
+    if asked not in KINDS:
+        raise ValueError(
+            f"columns[{name!r}] must be one of {KINDS}, or its levels in order; got {asked!r}."
+        )
+    if asked == "category":
+        return category(name, cells, AS_ASKED)
+    if asked == "date":
+        return replace(_date(name, cells), note=AS_ASKED, strict=True)
+    if asked in ("ignored", "groups"):
+        return Ignored(name, AS_ASKED) if asked == "ignored" else Groups(name, AS_ASKED)
+    return Number(name, AS_ASKED, strict=True)
+
+
+def category(name: Any, cells: pd.Series, note: str = "") -> Category:
+    """Return the category of these cells, with its commonest levels first."""
+    codes, uniques = distinct(cells)
+    counts = np.bincount(codes % (len(uniques) + 1), minlength=len(uniques) + 1).tolist()
+    counted = [pair for pair in zip([*uniques, ""], counts, strict=True) if pair[1]]
+    cased = _case_matters(counted, len(cells))
+    totals: Counter[str] = Counter()
+    for cell, count in counted:
+        totals[spelling(cell, cased)] += count
+    levels = tuple(sorted(totals, key=lambda level: (-totals[level], level)))
+    return Category(name, note, levels, cased, is_text(cells)).with_spelling_note(cells)
+
+
+def coded(cells: pd.Series, categorical: pd.Series) -> tuple[Longs, pd.Index]:
+    """Return codes for cells in a categorical, and its categories with any that they add.
+
+    A cell takes the category that it equals, or else the one that it matches as a level.
+    """
+    categories, (codes, uniques) = categorical.cat.categories, distinct(cells)
+    known = {cell: code for code, cell in enumerate(categories)}
+    old, new = pd.Series(categories.array, dtype=object), pd.Series(uniques, dtype=object)
+    column = category(categorical.name, old)
+    by_level = {level: code for code, level in enumerate(column.locate(old).tolist())}
+    found: list[int] = []
+    added: list[Any] = []
+    for cell, level in zip(uniques, column.locate(new).tolist(), strict=True):
+        found.append(known.get(cell, by_level.get(level, len(categories) + len(added))))
+        if found[-1] >= len(categories):
+            added.append(cell)
+    if added:
+        categories = pd.Index([*categories, *added], tupleize_cols=False)
+    return np.array([*found, -1])[codes], categories
+
+
+def looks_like_classes(target: pd.Series) -> bool:
+    """Tell a target of text, or of a few whole numbers, from one of amounts."""
+    few = target.nunique() <= min(_MOST_NUMBERED_CLASSES, max(len(target) / 3, 2))
+    return target.dtype.kind not in "iuf" or bool(few and (target % 1 == 0).all())
+
+
+def _date(name: Any, cells: pd.Series) -> Date:
+    """Most cells say whether the column has a time zone. Reading it refuses the rest."""
+    seconds, zoned = as_timestamps(cells)
+    zoned = zoned[~np.isnan(seconds)]
+    return Date(name, zoned=bool(zoned.mean() >= 0.5) if len(zoned) else None)
+
+
+def _ordered(name: Any, levels: Any) -> Ordered:
+    cased = len({spelling(level, cased=False) for level in levels}) < len(levels)
+    spelled = tuple(dict.fromkeys(spelling(level, cased) for level in levels))
+    return Ordered(name, "", spelled, cased, all(isinstance(level, str) for level in levels))
+
+
+def _written_out(name: Any, cells: pd.Series) -> Quantity | None:
+    """Recognise text that is nearly all numbers or ISO dates. `007` is no number."""
+    codes, levels = spellings(cells, cased=False)
+    dated = np.array([bool(_ISO_DATE.match(level)) for level in levels])[codes]
+    present = ~is_blank(cells)
+    dates = 2 * dated.sum() > present.sum()
+    if not present.any() or (not dates and any(map(_PADDED.match, levels))):
+        return None
+    unread = present & np.isnan(as_timestamps(cells)[0] if dates else as_numbers(cells))
+    odd = {levels[code] for code in np.unique(codes[unread])}
+    # Among a few levels, such as 1, 2, 3 and "4+", one that is no number is a level too.
+    few = len(set(levels)) - 1 < FEWEST_TO_JUDGE * len(odd)
+    if few or unread.sum() > _MOST_UNREAD * present.sum():
+        return None
+    return replace(_date(name, cells) if dates else Number(name), from_text=True).following(cells)
+
+
+def _case_matters(counted: list[tuple[Any, int]], rows: int) -> bool:
+    """Tell whether case is all that separates common levels, or they are genotypes like `Aa`."""
+    common: dict[str, set[str]] = {}
+    for cell, count in counted:
+        if level := spelling(cell, cased=False):
+            variants = common.setdefault(level, set())
+            if count > rows / 100:
+                variants.add(spelling(cell, cased=True))
+    clashes = [level for level, variants in common.items() if len(variants) > 1]
+    return bool(clashes) and (len(common) == 1 or all(map(_GENOTYPE.fullmatch, clashes)))

@@ -1,0 +1,74 @@
+"""What a column's name says about it, where its cells cannot.
+
+The numbers 1 to 100 may be a row number or a sweep of doses, and a number that repeats may be a
+customer or an age. Only the name tells them apart.
+"""
+
+import re
+from typing import Any
+
+
+def _any_of(words: str) -> str:
+    return f"(?:{'|'.join(words.split())})"
+
+
+_ENTITY = _any_of(
+    "account acct booking card case client contract cust customer device employee household "
+    "invoice item member order participant patient person player policy product record "
+    "respondent sample serial session shop store student subject ticket transaction user visit"
+)
+_IDENTIFIER = re.compile(
+    rf"(.* )?{_any_of('id uid uuid guid identifier')}|id .*"
+    rf"|(.* )?{_ENTITY} ?{_any_of('id key no nr num number ref')}"
+)
+_COUNTER = re.compile(
+    rf"(.* )?{_any_of('key index idx no nr num number order ref row rownames seq sequence')}"
+    rf"|{_ENTITY}|{_any_of('entry line obs observation rowid rownum sno')}|unnamed( \d+)?|"
+)
+_MEASURE = re.compile(
+    r"\b"
+    + _any_of(
+        "age altitude amount angle area capacity concentration cost count current degree depth "
+        "distance dose duration elevation epoch force frequency height hour humidity income "
+        "length level load mass minute percent power pressure price quantity radius rate rpm "
+        "score second size speed step temp temperature velocity voltage volume wavelength weight "
+        "width c cm hz kg km mg ml mm ms"
+    )
+    + r"s?\b|time|date|year|month|week|day|period|^t$|^ts$"
+)
+_LATITUDE = re.compile(r"\blat\b|latitude")
+_LONGITUDE = re.compile(r"\b(lon|lng|long)\b|longitude")
+
+
+def _words(name: Any) -> str:
+    """Split `customerID`, `customer_id` or `lat2` into lower-case words."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", str(name))
+    return " ".join(re.findall(r"[^\W_]+", spaced.replace("#", " no "))).casefold()
+
+
+def names_an_identifier(name: Any) -> bool:
+    """Tell a name such as `customer_id`, which is no measurement even if its values repeat."""
+    return bool(_IDENTIFIER.fullmatch(_words(name)))
+
+
+def names_a_counter(name: Any) -> bool:
+    """Tell a name such as `row` or `order`, which is an identifier if no value repeats."""
+    return names_an_identifier(name) or bool(_COUNTER.fullmatch(_words(name)))
+
+
+def names_a_measure(name: Any) -> bool:
+    return bool(_MEASURE.search(_words(name)))
+
+
+def place_of_latitude(name: Any) -> str | None:
+    """Return what is left of a latitude's name, such as "pickup", or None for another name."""
+    return _without(_LATITUDE, name)
+
+
+def place_of_longitude(name: Any) -> str | None:
+    return _without(_LONGITUDE, name)
+
+
+def _without(pattern: re.Pattern[str], name: Any) -> str | None:
+    rest, found = pattern.subn("", _words(name))
+    return " ".join(rest.split()) if found else None

@@ -1,0 +1,146 @@
+"""Decide which training columns belong in the distance, and why the others do not."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.files.options import MOST_COLUMNS
+from nearkin.table.columns.inference import asked_kind, infer_kind
+from nearkin.table.columns.kinds import (
+    FEWEST_TO_JUDGE,
+    Category,
+    Column,
+    Constant,
+    Coordinate,
+    Date,
+    Groups,
+    Ignored,
+    Number,
+    UsedColumn,
+    in_use,
+    read_columns,
+)
+from nearkin.table.columns.names import names_a_counter, names_a_measure, names_an_identifier
+from nearkin.table.columns.places import with_places
+from nearkin.table.duplicates import number_copies
+from nearkin.table.frames import listed
+from nearkin.voting import Floats
+
+_UNIQUE_TEXT, _UNIQUE_NUMBERS = 0.6, 0.95  # distinct values, as a share of the rows
+
+
+def choose_columns(
+    frame: pd.DataFrame,
+    asked: Mapping[Any, Any],
+    targets: Any = None,
+    *,
+    plain: bool = False,
+    keep_constants: bool = False,
+    earlier: Sequence[Column] = (),
+) -> tuple[list[Column], Floats]:
+    """Describe every column, and return the values of those in use.
+
+    Parameters
+    ----------
+    asked : dict
+        The `columns` parameter, which is always obeyed.
+    targets : array, optional
+        Class numbers or floats. They help to tell copies of a row, which count once here.
+    plain : bool
+        Whether the table was an array, whose columns are all used.
+    keep_constants : bool
+        Whether to use columns of one value, as an imputer does to fill them.
+    earlier : list of Column
+        What was decided before the table grew.
+    """
+    if not 0 < frame.shape[1] <= MOST_COLUMNS:
+        raise ValueError(f"The table has {frame.shape[1]:,} columns; 1 to {MOST_COLUMNS:,} work.")
+    if unknown := [name for name in asked if name not in frame.columns]:
+        raise ValueError(f"columns names {listed(unknown)}, which the table does not have.")
+    dates = {each.name: each.following(frame[each.name]) for each in earlier if type(each) is Date}
+    columns = [
+        dates.get(name)
+        or (asked_kind(name, cells, asked[name]) if name in asked else infer_kind(name, cells))
+        for name, cells in frame.items()
+    ]
+    columns = with_places(columns, frame, asked)
+    usable = in_use(columns)
+    if not usable:
+        raise ValueError("columns leaves no column to measure a distance by.")
+    values = read_columns(usable, frame)
+    if plain:
+        return columns, values
+
+    # Added rows may lack a column that was left out, and that must not bring it into use.
+    optional = {column.name for column in earlier if not isinstance(column, UsedColumn)}
+    originals = np.zeros(len(frame), bool)
+    originals[np.unique(number_copies(usable, values, targets), return_index=True)[1]] = True
+    left_out: dict[Any, Column] = {}
+    for column, own in zip(usable, values.T, strict=True):
+        if column.name in asked:
+            continue
+        present = ~column.missing(frame[column.name], own)
+        judged = originals & present if column.name in optional else originals
+        reason = _as_groups(column, own[present]) or _as_ignored(column, own[judged])
+        was_empty = column.name in optional and not present[0]
+        wanted = isinstance(reason, Constant) and present.any() and (keep_constants or was_empty)
+        if reason is not None and not wanted:
+            left_out[column.name] = reason
+    left_out = _with_something_to_use(left_out, usable)
+    used = [column.name not in left_out for column in usable]
+    return [left_out.get(column.name, column) for column in columns], values.T[used].T
+
+
+def _with_something_to_use(left_out: dict[Any, Column], usable: list[UsedColumn]) -> dict[Any, Any]:
+    """Keep a place whole. If no column would be left, use those that vary, or else all."""
+    left_out = {
+        column.name: left_out[column.name]
+        for column in usable
+        if column.name in left_out
+        and not (isinstance(column, Coordinate) and column.partner not in left_out)
+    }
+    if len(left_out) < len(usable):
+        return left_out
+    constants = {name: column for name, column in left_out.items() if isinstance(column, Constant)}
+    return constants if len(constants) < len(usable) else {}
+
+
+def _as_groups(column: UsedColumn, present: Floats) -> Groups | None:
+    """Recognise an identifier that repeats. One with few values is only a code for a category."""
+    if not (names_an_identifier(column.name) and _could_identify(column, present)):
+        return None
+    repeats = FEWEST_TO_JUDGE <= len(np.unique(present)) < len(present)
+    note = "a repeating identifier, so its rows are held out together"
+    return Groups(column.name, note) if repeats else None
+
+
+def _could_identify(column: UsedColumn, values: Floats) -> bool:
+    return isinstance(column, Category) or (type(column) is Number and not (values % 1).any())
+
+
+def _as_ignored(column: UsedColumn, values: Floats) -> Ignored | None:
+    name, rows, distinct = column.name, len(values), np.unique(values)
+    if len(distinct) < 2:
+        return Constant(name)
+    if len(distinct) < FEWEST_TO_JUDGE or not _could_identify(column, distinct):
+        return None
+    if isinstance(column, Category):
+        return Ignored(name, "nearly unique text") if len(distinct) > _UNIQUE_TEXT * rows else None
+    if len(distinct) >= _UNIQUE_NUMBERS * rows and names_a_counter(name):
+        return Ignored(name, "an identifier")
+    if len(distinct) == rows and _counts_rows(distinct) and not names_a_measure(name):
+        return Ignored(name, "a row number")
+    return None
+
+
+def _counts_rows(distinct: Floats) -> bool:
+    """Tell whether distinct whole numbers are 0 or 1, 2, 3 and so on, or a sample of those."""
+    low, high = distinct[0], distinct[-1]
+    density = len(distinct) / (high - low + 1)
+    # Measurements this closely packed would have repeated.
+    packed = density == 1 or (density >= 0.1 and len(distinct) * density >= 20)
+    # A sample this dense would rarely miss all the numbers from 1 up to its lowest.
+    from_one = low in (0, 1) or (low > 1 and (1 - density) ** (low - 1) > 1e-3)
+    return bool(packed and from_one)

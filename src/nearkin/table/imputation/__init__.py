@@ -1,0 +1,1 @@
+"""The models that `Imputer` keeps for each column."""

@@ -1,0 +1,1 @@
+"""Questions about a fitted model: its reasons, its limits and its scores."""

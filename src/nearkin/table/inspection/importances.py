@@ -1,0 +1,98 @@
+"""How much a model's predictions depend on each column.
+
+The measure is permutation importance (Breiman, 2001), taken on the predictions themselves: the
+mean squared change in them when one column is shuffled. Stored rows are the queries, and none has
+its own group among its voters.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nearkin.table.columns.encoder import Encoder, scaled_encoder
+from nearkin.table.columns.kinds import Coordinate, UsedColumn
+from nearkin.table.model.grouping import group_rows
+from nearkin.table.model.rows import StoredTable
+from nearkin.table.model.training_set import HeldOut
+from nearkin.table.model.vote import ClassVote, Vote
+from nearkin.table.ordering import content_order
+from nearkin.voting import Floats, Longs
+
+_QUERIES = 500
+_MOST_SHUFFLED = 64  # columns, one at a time; the rest are shuffled together
+
+
+def column_importances(table: StoredTable, vote: Vote) -> Floats:
+    """Return the share of each column in use. The two columns of a place share theirs equally."""
+    groups, count = group_rows(table, vote.row_targets).numbers, len(table.used)
+    rows = np.resize(content_order(table.values, vote.row_targets).rows, _QUERIES)
+    values, others = table.values[rows], np.random.default_rng(0).permutation(_QUERIES)
+    held = HeldOut.of(vote.training_set, groups).take(rows) if groups.any() else None
+
+    def predicted(queries: Floats) -> Floats:
+        outputs = vote.outputs(queries, held)[0]
+        return outputs if isinstance(vote, ClassVote) else vote.decide(outputs)
+
+    usual, importances = predicted(values), np.zeros(count)
+    for columns, shares in _shuffled_together(table.used, vote.training_set.encoder, values):
+        shuffled = values.copy()
+        shuffled[:, columns] = values[np.ix_(others, columns)]
+        importances[columns] = ((predicted(shuffled) - usual) ** 2).sum() * shares
+    return _normalized(importances)
+
+
+def _shuffled_together(
+    columns: list[UsedColumn], encoder: Encoder, values: Floats
+) -> list[tuple[Longs, Floats]]:
+    """List the sets of columns to shuffle, each with its columns' shares of the effect."""
+    positions = {column.name: position for position, column in enumerate(columns)}
+    sets = {
+        tuple(sorted([own, positions[column.partner]]))
+        if isinstance(column, Coordinate)
+        else (own,)
+        for own, column in enumerate(columns)
+    }
+    weights = np.ones(len(columns))
+    if len(sets) > _MOST_SHUFFLED:
+        weights = _distance_shares(encoder, values) + _baseline_shares(encoder, values)
+    ranked = sorted(map(list, sets), key=lambda each: (-weights[each].sum(), each))
+    shuffles = [
+        (np.array(each), np.full(len(each), 1 / len(each))) for each in ranked[:_MOST_SHUFFLED]
+    ]
+    if len(ranked) > _MOST_SHUFFLED:
+        rest = np.concatenate(ranked[_MOST_SHUFFLED:])
+        shuffles.append((rest, _normalized(weights[rest])))
+    return shuffles
+
+
+def plain_shares(model: Any) -> tuple[list[Any], Floats, Floats]:
+    """Return a model's columns, and their shares of the scaled distance and of its own."""
+    state = model._fitted()
+    table, encoder = state.table, state.training_set.encoder
+    sample = table.values[content_order(table.values).rows[: _QUERIES + 1]]
+    plain = scaled_encoder(table.used, range(len(table.used)), table.values, encoder.metric)
+    names = [column.name for column in table.used]
+    return names, _distance_shares(plain, sample), _distance_shares(encoder, sample)
+
+
+def _distance_shares(encoder: Encoder, values: Floats) -> Floats:
+    """Return each column's share of the distance between each row and the next."""
+    return _normalized(encoder.split(values[:-1], values[1:], np.ones(len(values) - 1)).sum(axis=0))
+
+
+def _baseline_shares(encoder: Encoder, values: Floats) -> Floats:
+    if encoder.baseline is None:
+        return np.zeros(values.shape[1])
+    alone = replace(
+        encoder,
+        own=[table[:, :0] for table in encoder.own],
+        mismatches=np.zeros(len(encoder.own)),
+        shared=encoder.baseline[:, None] / (np.abs(encoder.baseline).max() or 1.0),
+        metric="manhattan",
+    )
+    return _distance_shares(alone, values)
+
+
+def _normalized(amounts: Floats) -> Floats:
+    return amounts / amounts.sum() if amounts.any() else np.full(len(amounts), 1 / len(amounts))

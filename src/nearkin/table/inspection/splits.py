@@ -1,0 +1,62 @@
+"""Split a table into rows to fit and rows to score, with no group on both sides."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.table.learning.folds import forward_starts
+from nearkin.voting import Floats, Longs
+
+_MOST_LOST = 0.25  # of the earlier rows, to keep the groups of later ones out of training
+
+
+class Split(NamedTuple):
+    train: Longs
+    test: Longs
+
+
+def deal(groups: Longs, parts: int, seed: int, classes: Longs | None = None) -> Longs:
+    """Give each row the number of a part, so that the parts are alike in size and in classes."""
+    _, firsts, numbers, sizes = np.unique(groups, True, True, True)
+    random = np.random.default_rng(seed)
+    strata = np.zeros(len(sizes)) if classes is None else classes[firsts]
+    order = np.lexsort((random.random(len(sizes)), -sizes, strata))
+    return ((np.argsort(order) + random.integers(parts)) % parts)[numbers]
+
+
+def random_splits(groups: Longs, folds: int, seed: int, classes: Longs | None) -> list[Split]:
+    """Return the splits of a cross-validation; or for one fold, a quarter held out."""
+    count = int(groups.max()) + 1
+    if folds > count:
+        raise ValueError(f"{folds} folds need as many separate rows or groups; there are {count}.")
+    parts = deal(groups, min(4, count) if folds == 1 else folds, seed, classes)
+    return [
+        Split(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(folds)
+    ]
+
+
+def forward_splits(times: Floats, groups: Longs, folds: int, seed: int) -> list[Split]:
+    """Score the latest quarter from the rows before it; or each of some spans of the latest half.
+
+    Rows whose time is NaN are on neither side.
+    """
+    shares = (0.75,) if folds == 1 else tuple(np.linspace(0.5, 1, folds, endpoint=False))
+    starts = forward_starts(times[~np.isnan(times)], shares)
+    return [
+        _apart(np.flatnonzero(times < a), np.flatnonzero((a <= times) & (times < b)), groups, seed)
+        for a, b in pairwise([*starts.tolist(), np.inf])
+    ]
+
+
+def _apart(earlier: Longs, later: Longs, groups: Longs, seed: int) -> Split:
+    """Put each group that has rows on both sides on one of them.
+
+    As many as training can spare go to the test. So where every customer has early rows and late
+    ones, some customers' late rows are scored, from the early rows of the others.
+    """
+    candidates = np.random.default_rng(seed).permutation(np.unique(groups[later]))
+    losses = np.bincount(groups[earlier], minlength=groups.max() + 1)[candidates]
+    chosen = (losses == 0) | (np.cumsum(losses) <= _MOST_LOST * len(earlier))
+    tested = candidates[chosen] if chosen.any() else candidates[:1]
+    return Split(earlier[~np.isin(groups[earlier], tested)], later[np.isin(groups[later], tested)])

@@ -1,0 +1,33 @@
+"""An evaluation's figures in words, for the terminal and for the explorer's page."""
+
+from typing import Any
+
+
+def score_text(value: float | None) -> str:
+    if value is None:
+        return "-"
+    size = abs(value)
+    return format(value, ",.0f" if size >= 1000 else ".3f" if size >= 1e-3 or not size else ".2g")
+
+
+def with_spread(scored: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """Spell each model's scores, with their standard errors."""
+
+    def text(value: float | None, spread: float | None) -> str:
+        if value is None or spread is None:
+            return score_text(value)
+        error = f"{spread:,.0f}" if abs(value) >= 1000 else score_text(spread)
+        return f"{score_text(value)} ± {error}"
+
+    return {
+        model: {name: text(value, scored["spread"][model][name]) for name, value in own.items()}
+        for model, own in scored["scores"].items()
+    }
+
+
+def latest_text(latest: dict[str, Any]) -> str:
+    by = "time" if latest["column"] is None else repr(latest["column"])
+    return (
+        f"The latest {latest['test_rows']:,} rows by {by}, predicted from "
+        f"{latest['training_rows']:,} earlier ones. Go by these scores if new rows will be later."
+    )

@@ -1,0 +1,77 @@
+"""A table as learning sees it: in the order of its content, and with each copy counted once."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.table.columns.kinds import UsedColumn
+from nearkin.table.ordering import content_order, runs_of_equal
+from nearkin.voting import Floats, Longs
+
+
+class Training(NamedTuple):
+    columns: Sequence[UsedColumn]
+    column_order: Longs
+    class_order: Longs  # the caller's number for each class here; empty for regression
+    values: Floats
+    targets: NDArray[Any]  # floats, or class numbers with the commonest first
+    weights: Floats  # with a mean of 1
+    groups: Longs  # rising from 0; the rows of one are held out together
+    repeats: Longs  # how many stored rows each stands for
+    times: Floats | None
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_order)
+
+    def first(self, rows: int) -> "Training":
+        """Return the first rows, which are a random sample of the groups."""
+        return self._replace(
+            values=self.values[:rows],
+            targets=self.targets[:rows],
+            weights=self.weights[:rows],
+            groups=self.groups[:rows],
+            repeats=self.repeats[:rows],
+            times=None if self.times is None else self.times[:rows],
+        )
+
+
+def make_training(
+    columns: Sequence[UsedColumn],
+    values: Floats,
+    targets: NDArray[Any],
+    weights: Floats,
+    groups: Longs,
+    times: Floats | None = None,
+) -> Training:
+    """Order the rows, columns and classes by their content. Targets are class numbers or floats.
+
+    `groups` numbers the rows from 0. Rows of one group that are alike in everything become one.
+    """
+    repeats, grouped = np.ones(len(values), np.int64), groups.max() + 1 < len(groups)
+    if grouped:
+        keys = [groups, targets, *values.T, *([] if times is None else [times])]
+        order, starts = runs_of_equal(keys, len(values))
+        kept, repeats = order[starts[:-1]], np.diff(starts)
+        weights = np.add.reduceat(weights[order], starts[:-1])
+        values, targets, groups = values.T[:, kept].T, targets[kept], groups[kept]
+        times = None if times is None else times[kept]
+    present = np.empty(0, np.int64)
+    if targets.dtype.kind == "i":
+        present, targets = np.unique(targets, return_inverse=True)
+    rows, column_order, classes = content_order(
+        values, targets, weights, groups if grouped else None, times
+    )
+    return Training(
+        columns,
+        column_order,
+        present[classes],
+        values.T[:, rows].T,
+        np.argsort(classes)[targets[rows]] if len(classes) else targets[rows],
+        weights[rows] / weights[rows].mean(),
+        np.cumsum(np.diff(groups[rows], prepend=-1) != 0) - 1,
+        repeats[rows],
+        None if times is None else times[rows],
+    )

@@ -1,0 +1,1 @@
+"""What a fitted table model holds: its rows, its vote, its updates and its file."""

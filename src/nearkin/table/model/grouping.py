@@ -1,0 +1,143 @@
+"""Say which rows are held out together, and which come first in time.
+
+A score describes new cases only if no row is judged by its own copy, or by another row of the same
+customer or patient. So copies, the user's `groups` and repeating identifiers all link rows.
+"""
+
+from collections.abc import Collection, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nearkin.search.tensors import on_host
+from nearkin.table.columns.cells import spellings
+from nearkin.table.columns.inference import infer_kind
+from nearkin.table.columns.kinds import AS_ASKED, Category, Column, Groups, Ignored
+from nearkin.table.duplicates import linked, number_copies
+from nearkin.table.frames import listed
+from nearkin.table.model.rows import Rows, StoredTable
+from nearkin.voting import Floats, Longs
+
+
+class Grouping(NamedTuple):
+    numbers: Longs  # by row, from 0
+    columns: list[Any]  # the names of those that link rows
+    copies: int  # how many rows repeat another
+
+
+def by_row(given: Any, frame: pd.DataFrame, parameter: str) -> pd.Series | None:
+    """Return `groups` or `time` for each row. The result has a name only if it is a column."""
+    if given is None:
+        return None
+    if isinstance(given, Hashable) and not isinstance(given, range) and given in frame.columns:
+        return frame[given].reset_index(drop=True)
+    if not pd.api.types.is_list_like(given) and not hasattr(given, "__array__"):
+        raise ValueError(f"{parameter} names {given!r}, which the table does not have.")
+    given = given.to_pandas() if hasattr(given, "to_pandas") else on_host(given)
+    if np.shape(given) != (len(frame),):
+        raise ValueError(
+            f"{parameter} has shape {np.shape(given)}, but there are {len(frame)} rows."
+        )
+    cells = pd.Series(given, copy=True).reset_index(drop=True).rename(None)
+    if cells.isna().any():
+        raise ValueError(f"{parameter} is missing in rows {listed(frame.index[cells.isna()])}.")
+    # A categorical would keep the labels of removed rows. Only a time needs its order.
+    return cells.astype(object) if parameter == "groups" and cells.dtype == "category" else cells
+
+
+def continued(rows: Rows, more: Rows, groups: Any, time: Any) -> tuple[Rows, Rows]:
+    """Return the stored rows and some added ones, with the groups and times of both."""
+    old_groups, new_groups = _continued(rows.groups, groups, rows.frame, more.frame, "groups")
+    old_times, new_times = _continued(rows.times, time, rows.frame, more.frame, "time")
+    if old_times is not None and new_times is None:
+        raise ValueError("The model was fitted with time, so the added rows need a time too.")
+    if old_times is None and new_times is not None:
+        raise ValueError("The stored rows have no time. Name a column as the time, or fit again.")
+    return (
+        rows._replace(groups=old_groups, times=old_times),
+        more._replace(groups=new_groups, times=new_times),
+    )
+
+
+def _continued(
+    stored: pd.Series | None, given: Any, old: pd.DataFrame, new: pd.DataFrame, parameter: str
+) -> tuple[pd.Series | None, pd.Series | None]:
+    if given is None and stored is not None:
+        given = stored.name
+    added = by_row(given, new, parameter)
+    if stored is None and added is not None and added.name is not None and added.name in old:
+        stored = by_row(added.name, old, parameter)
+    return stored, added
+
+
+def read_times(cells: pd.Series | None, labels: pd.Index) -> Floats | None:
+    """Return a number for each row that rises with its time."""
+    if cells is None:
+        return None
+    name = "time" if cells.name is None else cells.name
+    column = infer_kind(name, cells)
+    if isinstance(column, Category):
+        column = infer_kind(name, cells.astype(object))
+    if isinstance(column, Category):
+        raise ValueError(
+            f"The time must be dates or numbers, but {name!r} has {listed(cells[:1].astype(str))}."
+        )
+    times = column.read(cells.set_axis(labels))
+    if np.isnan(times).any():
+        raise ValueError(
+            f"{name!r} is missing in rows {listed(labels[np.isnan(times)])}, so they have no "
+            "place in time. Drop those rows, or fill it in."
+        )
+    return times
+
+
+def group_rows(table: StoredTable, targets: Any = None) -> Grouping:
+    """Link the rows that must be held out together. Targets are class numbers or floats."""
+    rows, names = table.rows, []
+    numbers = np.arange(len(rows.frame))
+    if rows.groups is not None:
+        numbers = linked([_label_numbers(rows.groups)])
+        names += [] if rows.groups.name is None else [rows.groups.name]
+        if numbers.max() == 0:
+            raise ValueError("All rows are in one group, so none is left to check them against.")
+    identifiers = {
+        column.name: _label_numbers(rows.frame[column.name])
+        for column in table.columns
+        if isinstance(column, Groups) and column.name not in names
+    }
+    for name in sorted(identifiers, key=lambda name: (-identifiers[name].max(), str(name))):
+        if (joined := _joined(numbers, identifiers[name])) is not None:
+            numbers = joined
+            names.append(name)
+    copies = number_copies(table.used, table.values, targets, numbers)
+    repeats = len(copies) - int(copies.max()) - 1
+    if repeats and (joined := _joined(numbers, copies)) is not None:
+        numbers = joined
+    return Grouping(numbers, names, repeats)
+
+
+def without_unused_groups(columns: list[Column], used: Collection[Any]) -> list[Column]:
+    """Describe the repeating identifiers that hold no rows together as merely ignored."""
+    return [
+        Ignored(column.name, AS_ASKED if column.note == AS_ASKED else "a repeating identifier")
+        if isinstance(column, Groups) and column.name not in used
+        else column
+        for column in columns
+    ]
+
+
+def _joined(numbers: Longs, labels: Longs) -> Longs | None:
+    """Link more rows, unless that chains most of them together, as customers and products do."""
+    joined = linked([numbers, labels])
+    largest = max(np.bincount(each[each >= 0]).max(initial=0) for each in (numbers, labels))
+    chained = np.bincount(joined).max() > max(len(joined) / 2, largest)
+    return None if chained or joined.max() == 0 else joined
+
+
+def _label_numbers(cells: pd.Series) -> Longs:
+    """Number the labels. A row without one gets -1, and is a group of its own."""
+    if cells.dtype.kind in "biufmM":
+        return pd.factorize(cells)[0]
+    codes, levels = spellings(cells, cased=False)
+    return pd.factorize(np.array([level or None for level in levels], object))[0][codes]

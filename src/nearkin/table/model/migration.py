@@ -1,0 +1,66 @@
+"""Bring the contents of a table model's file from format version 1 to version 2."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.files.stored_cells import pack_cell
+from nearkin.files.stored_frames import as_tuples
+from nearkin.table.columns.cells import as_timestamps, is_text
+from nearkin.table.model.conformal import NO_CLASS
+
+Plain = dict[str, Any]
+
+
+def from_version_1(contents: Plain, frame: pd.DataFrame) -> Plain:
+    """Fill in what version 1 did not record, so that the model gives the answers that it gave."""
+    columns = [
+        _column(column, cells, from_file="source" in contents)
+        for column, (_, cells) in zip(contents["columns"], frame.items(), strict=True)
+    ]
+    rows = contents["rows"] | {"learned": len(frame), "groups": None, "times": None}
+    migrated = _learned_parts(contents) | {"version": 2, "columns": columns, "rows": rows}
+    migrated["parameters"] = {
+        name: _parameter(each) for name, each in contents["parameters"].items()
+    }
+    if "fillers" in contents:
+        migrated["fillers"] = [_learned_parts(filler) for filler in contents["fillers"]]
+    return migrated
+
+
+def _parameter(old: Any) -> Any:
+    if not isinstance(old, dict):
+        return old
+    return {"pairs": [[pack_cell(as_tuples(key)), pack_cell(each)] for key, each in old["pairs"]]}
+
+
+def _column(old: Plain, cells: pd.Series, *, from_file: bool) -> Plain:
+    kind, note = old["kind"], old["note"]
+    column = {"name": pack_cell(as_tuples(old["name"])), "kind": kind, "note": note}
+    if kind == "ignored":
+        return column | {"kind": "constant" if note == "constant" else kind}
+    if kind in ("category", "ordered"):
+        return column | {
+            "levels": old["levels"],
+            "cased": old["cased"],
+            "from_text": is_text(cells),
+        }
+    column |= {"from_text": note.startswith("text read as"), "strict": note == "as asked"}
+    if kind == "date":
+        # The command line stored times with a zone as UTC without one, so nothing tells which.
+        seconds, zoned = as_timestamps(cells)
+        seen = set(zoned[~np.isnan(seconds)].tolist())
+        column["zoned"] = seen.pop() if len(seen) == 1 and not from_file else None
+    return column
+
+
+def _learned_parts(old: Plain) -> Plain:
+    """Migrate a `space` and a `vote`. Scores had no class, so all classes share them."""
+    new = dict(old)
+    if "space" in old:
+        features = [[*feature, 0.0] for feature in old["space"]["features"]]
+        new["space"] = old["space"] | {"features": features}
+    if "vote" in old:
+        new["vote"] = old["vote"] | {"score_classes": np.full(len(old["vote"]["scores"]), NO_CLASS)}
+    return new

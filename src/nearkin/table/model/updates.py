@@ -1,0 +1,184 @@
+"""Add and remove stored rows, and tell when the added ones call for learning again."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.table.columns.cells import Mask, distinct, is_blank
+from nearkin.table.columns.inference import category, coded
+from nearkin.table.columns.kinds import (
+    AS_ASKED,
+    FEWEST_TO_JUDGE,
+    Category,
+    Constant,
+    Ignored,
+    UsedColumn,
+)
+from nearkin.table.columns.names import names_an_identifier
+from nearkin.table.duplicates import number_copies
+from nearkin.table.frames import listed
+from nearkin.table.model.rows import Rows, StoredTable
+from nearkin.table.ordering import number_equal
+from nearkin.voting import Longs
+
+# Shares of the rows that were learned from. They bound how often a growing model learns again.
+_ENOUGH_ADDED, _ENOUGH_NOVEL = 0.5, 0.02
+_FEWEST_NOVEL = 5
+
+
+def joined(rows: Rows, more: Rows) -> Rows:
+    """Append rows. If their labels are only a frame's own row numbers, they count on."""
+    old, new = rows.frame, more.frame.reindex(columns=rows.frame.columns)
+    labels = new.index
+    if old.index.dtype.kind in "iu" and _are_row_numbers(labels, old.index):
+        start = max(rows.counted, int(old.index.max()) + 1)
+        new.index = pd.RangeIndex(start, start + len(new), name=labels.name)
+    categoricals = {
+        name: _joined_categorical(cells, new[name])
+        for name, cells in old.items()
+        if isinstance(cells.dtype, pd.CategoricalDtype)
+    }
+    frame = pd.concat([part.drop(columns=list(categoricals)) for part in (old, new)])
+    frame = frame.reindex(columns=old.columns)
+    for name, cells in categoricals.items():
+        frame[name] = cells
+    highest = int(new.index.max()) + 1 if len(new) and new.index.dtype.kind in "iu" else 0
+    return rows._replace(
+        frame=frame,
+        weights=np.r_[rows.weights, more.weights],
+        counted=max(rows.counted + len(new), highest),
+        targets=None if rows.targets is None else _joined_targets(rows.targets, more.targets),
+        groups=_joined_series(rows.groups, more.groups, len(old), len(new)),
+        times=_joined_series(rows.times, more.times, len(old), len(new)),
+    )
+
+
+def _are_row_numbers(labels: pd.Index, taken: pd.Index) -> bool:
+    """Filtering or shuffling a frame leaves its numbers unnamed, and they clash with others."""
+    unnamed = labels.name is None and labels.dtype.kind in "iu"
+    return labels.equals(pd.RangeIndex(len(labels))) or (unnamed and labels.isin(taken).any())
+
+
+def _joined_categorical(old: pd.Series, new: pd.Series) -> pd.Categorical:
+    codes, categories = coded(new, old)
+    return pd.Categorical.from_codes(np.r_[old.cat.codes, codes], categories, old.cat.ordered)
+
+
+def _joined_targets(old: Any, new: Any) -> Any:
+    if len(new) and (old.dtype.kind in "OU") != (new.dtype.kind in "OU"):
+        raise ValueError(f"New targets such as {listed(new[:1])} are unlike {listed(old[:1])}.")
+    return np.concatenate([old, new])
+
+
+def _joined_series(old: Any, new: Any, old_rows: int, new_rows: int) -> pd.Series | None:
+    """Join groups or times. Rows that were given none are missing."""
+    if old is None and new is None:
+        return None
+    parts = [
+        pd.Series(None, range(rows), object) if part is None else part
+        for part, rows in ((old, old_rows), (new, new_rows))
+    ]
+    return pd.concat(parts, ignore_index=True).rename((new if old is None else old).name)
+
+
+def positions_of(index: pd.Index, labels: Any) -> Longs:
+    """Return where the rows with one label, or with each of several, are."""
+    several = pd.api.types.is_list_like(labels) and not isinstance(labels, tuple)
+    labels = (
+        list(labels) if several or (isinstance(labels, tuple) and index.nlevels == 1) else [labels]
+    )
+    if any(isinstance(label, bool | np.bool_) for label in labels):
+        raise ValueError("Give the labels of rows, not a mask.")
+    flat, wanted = index.to_flat_index(), pd.Index(labels, tupleize_cols=False)
+    positions, absent = flat.get_indexer_non_unique(wanted)
+    if len(absent):
+        raise ValueError(f"No row is labelled {listed(wanted[absent])}.")
+    return positions
+
+
+def without(rows: Rows, gone: Mask) -> Rows:
+    """Drop these rows, and any category that only they had."""
+    if gone.all():
+        raise ValueError("That would remove every row.")
+    kept = rows.take(~gone)
+    frame, origin = kept.frame.copy(deep=False), rows.origin
+    for name, cells in kept.frame.items():
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            frame[name] = _without_lost_categories(rows.frame[name], gone)
+            if len(frame[name].cat.categories) < len(cells.cat.categories):
+                origin = origin.undeclared(name)
+    if isinstance(frame.index, pd.MultiIndex):
+        frame.index = frame.index.remove_unused_levels()
+    elif isinstance(frame.index, pd.CategoricalIndex):
+        frame.index = frame.index.remove_unused_categories()
+    groups, times = (_without_lost_categories(each, gone) for each in (rows.groups, rows.times))
+    return kept._replace(frame=frame, origin=origin, groups=groups, times=times)
+
+
+def _without_lost_categories(cells: pd.Series | None, gone: Mask) -> Any:
+    if cells is None or not isinstance(cells.dtype, pd.CategoricalDtype):
+        return None if cells is None else cells[~gone]
+    codes = cells.cat.codes.to_numpy()
+    kept = np.ones(len(cells.cat.categories), bool)
+    kept[np.setdiff1d(codes[gone], np.r_[codes[~gone], -1])] = False
+    renumbered = np.r_[np.cumsum(kept) - 1, -1][codes[~gone]]
+    left = pd.Categorical.from_codes(renumbered, cells.cat.categories[kept], cells.cat.ordered)
+    return pd.Series(left, cells.index[~gone], name=cells.name)
+
+
+def reread(table: StoredTable, rows: Rows) -> StoredTable:
+    """Return a table of these rows, with its columns of the same kinds as before."""
+    columns = [
+        column.following(rows.frame[column.name]) if isinstance(column, UsedColumn) else column
+        for column in table.columns
+    ]
+    return StoredTable.of(rows, columns)
+
+
+def calls_for_relearning(table: StoredTable, targets: Any) -> bool:
+    """Judge all the rows that were added since the model learned. Targets may be None."""
+    known, frame = table.rows.learned, table.rows.frame
+    if len(frame) - known >= _ENOUGH_ADDED * known:
+        return True
+    if any(_varies(frame[each.name]) for each in table.columns if isinstance(each, Constant)):
+        return True
+    novel = np.zeros(len(frame) - known, bool)
+    for column, values in zip(table.used, table.values.T, strict=True):
+        old, new = values[:known], values[known:]
+        low, high = np.fmin.reduce(old), np.fmax.reduce(old)
+        if isinstance(column, Category):
+            beyond = ~np.isin(new, old)
+        else:
+            beyond = ~((low <= new) & (new <= high)) & ~(np.isnan(new) & np.isnan(old).any())
+        if not low < high and (beyond & ~np.isnan(new)).any():  # it was constant, or empty
+            return True
+        novel |= beyond
+    for each in table.columns:
+        if type(each) is Ignored and each.note != AS_ASKED and names_an_identifier(each.name):
+            codes = distinct(frame[each.name])[0]
+            novel |= ((codes >= 0) & pd.Index(codes).duplicated())[known:]
+    if targets is not None and targets.dtype.kind == "i":
+        novel |= ~np.isin(targets[known:], targets[:known])
+    return bool(novel.sum() >= max(_ENOUGH_NOVEL * known, _FEWEST_NOVEL))
+
+
+def _varies(cells: pd.Series) -> bool:
+    """Tell whether a column that was constant, or empty, has gained a value."""
+    values = set(category(cells.name, cells).levels) - {""}
+    return len(values) > (0 if is_blank(cells[:1])[0] else 1)
+
+
+def count_repeated(table: StoredTable, targets: Any, added: int) -> int:
+    """Count how many of the last rows are copies of earlier ones."""
+    known = len(table.values) - added
+    keys = [*table.values.T, *([] if targets is None else [targets])]
+    equal = number_equal(keys, len(table.values))
+    repeated = np.isin(equal[known:], equal[:known])
+    if not repeated.any():
+        return 0
+    # However few the distinct rows are, chance does not repeat many of them in order.
+    if added >= 2 * FEWEST_TO_JUDGE and equal[known:].tobytes() in equal[:known].tobytes():
+        return added
+    copies = number_copies(table.used, table.values, targets)
+    return int(np.isin(copies[known:], copies[:known]).sum())
