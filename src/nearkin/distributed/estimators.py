@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin import voting
 from nearkin.distributed.answering import Answer
 from nearkin.distributed.index import Index, gathered
+from nearkin.distributed.ordering import in_fixed_order
 from nearkin.distributed.sources import (
     as_array,
     is_lazy,
@@ -54,16 +55,18 @@ class _Voting(BaseEstimator):
         check_parameters(self, n_neighbors=COUNT)
         options, X = self.get_params(), opened(X)
         del options["n_neighbors"], options["weights"]
-        X, y = _apart(X, y)
+        X, y, _ = _apart(X, y, self.columns)
         self.index_ = Index(X, **options, _targets=self._learn(y))
         self.n_samples_fit_, self.n_features_in_ = self.index_.shape
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, or R². It brings the predictions and `y` to the client."""
-        X, y = _apart(opened(X), y)
+        check_is_fitted(self, "index_")
+        X, y, sample_weight = _apart(opened(X), y, self.index_._names, sample_weight)
         measure = accuracy_score if is_classifier(self) else r2_score
-        return measure(*dask.compute(y, self.predict(X)), sample_weight=sample_weight)
+        weights = sample_weight.compute() if is_lazy(sample_weight) else sample_weight
+        return measure(*dask.compute(y, self.predict(X)), sample_weight=weights)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None) -> Neighbors:
         """Return the distances and global row numbers of each row's nearest training rows."""
@@ -124,19 +127,32 @@ class KNeighborsRegressor(RegressorMixin, _Voting):
         return y.map_blocks(_numbers_in, self._dtype, meta=np.empty(0, self._dtype))
 
 
-def _apart(X: Any, y: Any) -> tuple[Any, da.Array]:
-    if np.isscalar(y) and hasattr(X, "columns"):
-        X, y = X.drop(columns=[y], errors="ignore"), selected(X, [y], "X")[y]
+def _apart(X: Any, y: Any, columns: Any, sample_weight: Any = None) -> tuple[Any, da.Array, Any]:
+    """Return the features, the targets and any weights, with their rows in the same order."""
+    named = np.isscalar(y) and hasattr(X, "columns")
+    if named and columns is not None:  # so that a shuffle moves no other column
+        X = selected(X, list(dict.fromkeys([*columns, y])), "X")
+    together = [X] if named else [X, y]
+    if is_lazy(sample_weight):
+        *together, sample_weight = in_fixed_order(*together, sample_weight)
+    else:
+        together = in_fixed_order(*together)
+    if named:
+        X, y = together[0].drop(columns=[y], errors="ignore"), selected(together[0], [y], "X")[y]
+    else:
+        X, y = together
     if hasattr(y, "map_partitions"):
         y = as_array(y, _targets_in, plain_dtype(y.dtype) if y.ndim == 1 else object)
     y = with_lengths(y) if is_lazy(y) else da.from_array(np.asarray(y), -1, name=False)
     if y.ndim != 1:
         raise ValueError(f"y must hold one target for each row, but has shape {y.shape}.")
-    return X, y
+    return X, y, sample_weight
 
 
-def _targets_in(part: Any, _first: int) -> Any:
-    return part.to_numpy(object if part.hasnans else plain_dtype(part.dtype))
+def _targets_in(part: Any, _first: int, dtype: Any) -> Any:
+    own = plain_dtype(part.dtype)
+    both_numbers = own.kind in "biuf" and np.dtype(dtype).kind in "biuf"
+    return part.to_numpy(object if part.hasnans else dtype if both_numbers else own)
 
 
 def _classes_in(chunk: Any) -> Any:

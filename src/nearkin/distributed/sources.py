@@ -9,6 +9,8 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 
+from nearkin.distributed.ordering import in_fixed_order
+from nearkin.distributed.parquet import read_parquet
 from nearkin.distributed.tasks import Lazy, chunk_bytes, fetch, task
 from nearkin.search.validation import as_rows, check_shape, is_sparse
 
@@ -22,7 +24,7 @@ def opened(given: Any) -> Any:
     if not isinstance(given, str | os.PathLike):
         return given
     try:
-        return dd.read_parquet(given)
+        return read_parquet(given)
     except (ValueError, FileNotFoundError) as error:
         raise type(error)(f"{given} is not a folder of readable .parquet files. {error}") from None
 
@@ -38,6 +40,7 @@ def selected(given: Any, names: list[Any] | None, name: str) -> Any:
 
 def as_table(given: Any, name: str) -> da.Array:
     """Check the shape and type. Values are checked by the task that reads them."""
+    (given,) = in_fixed_order(given)
     if isinstance(given, dd.DataFrame):
         given = _frame_as_array(given, name)
     elif is_sparse(given) or is_sparse(getattr(given, "_meta", None)):
@@ -71,15 +74,25 @@ def chunks_of(array: da.Array) -> list[tuple[Lazy, int]]:
 
 
 def as_array(frame: Any, convert: Any, dtype: Any, *arguments: Any) -> da.Array:
-    """Convert each partition of a frame or a series, given it and the number of its first row."""
+    """Call `convert(partition, first_row, dtype, *arguments)` over a frame or a series.
+
+    Dask may take a frame's types from its first partition, so `dtype` is widened to fit them all.
+    """
     parts = frame.to_delayed()  # Dask may join small files, so only these say how many there are
-    lengths = fetch([task(len, part) for part in parts])
-    return da.concatenate(
-        [
-            da.from_delayed(task(convert, part, first, *arguments), (n, *frame.shape[1:]), dtype)
-            for part, n, first in zip(parts, lengths, accumulate(lengths, initial=0), strict=False)
-        ]
-    )
+    lengths, found = zip(*fetch([task(_length_and_dtypes, part) for part in parts]), strict=True)
+    if np.dtype(dtype).kind in "biuf":
+        dtype = np.result_type(dtype, *set().union(*found))
+    chunks = []
+    for part, length, first in zip(parts, lengths, accumulate(lengths, initial=0), strict=False):
+        converted = task(convert, part, first, dtype, *arguments)
+        chunks.append(da.from_delayed(converted, (length, *frame.shape[1:]), dtype))
+    return da.concatenate(chunks)
+
+
+def _length_and_dtypes(part: Any) -> tuple[int, set[np.dtype[Any]]]:
+    """Return the number of rows, and the types of any numbers in them."""
+    dtypes = map(plain_dtype, part.dtypes if part.ndim == 2 else [part.dtype])
+    return len(part), {each for each in dtypes if len(part) and each.kind in "biuf"}
 
 
 def plain_dtype(dtype: Any) -> np.dtype[Any]:
@@ -98,10 +111,10 @@ def _frame_as_array(frame: dd.DataFrame, name: str) -> da.Array:
                 "the others in `columns`."
             )
     dtype = np.result_type(*map(plain_dtype, frame.dtypes), "f4")
-    return as_array(frame, _numbers, dtype, name, dtype)
+    return as_array(frame, _numbers, dtype, name)
 
 
-def _numbers(frame: Any, first: int, name: str, dtype: np.dtype[Any]) -> Any:
+def _numbers(frame: Any, first: int, dtype: np.dtype[Any], name: str) -> Any:
     for column in frame.select_dtypes("integer"):  # which floats might round
         cells = frame[[column]].fillna(0).to_numpy(plain_dtype(frame[column].dtype))
         as_rows(cells, f"Column {column!r} of {name}, counted from row {first},", 1)
