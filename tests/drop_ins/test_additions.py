@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 import sklearn.neighbors
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
@@ -11,6 +12,8 @@ from sklearn.model_selection import (
     LeaveOneGroupOut,
     cross_val_predict,
 )
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.pipeline import make_pipeline
 
 from nearkin import neighbors
 
@@ -99,3 +102,17 @@ def test_default_candidates_fit_a_small_table():
     assert_array_equal(model.curve_.index, [1, 2, 3])
     with pytest.raises(ValueError, match="goes up to 9"):
         model.set_params(n_neighbors=[9]).fit(LINE, [0, 0, 1, 1])
+
+
+@pytest.mark.parametrize("kind", ["KNeighborsRegressor", "RadiusNeighborsRegressor"])
+def test_weights_reach_a_model_through_meta_estimators(kind):
+    X, y, w, model = [[0.0], [0.5]], [0.0, 8], [1, 3], getattr(neighbors, kind)(2)
+    by_step = {f"{kind.lower()}__sample_weight": w}
+    assert make_pipeline(model).fit(X, y, **by_step).predict(X)[0] == 6
+    with sklearn.config_context(enable_metadata_routing=True):
+        model.set_fit_request(sample_weight=True)
+        assert make_pipeline(model).fit(X, y, sample_weight=w).predict(X)[0] == 6
+        several = MultiOutputRegressor(model).fit(X, np.c_[y, y], sample_weight=w)
+        assert several.predict(X)[0].tolist() == [6, 6]
+    with pytest.raises(TypeError, match="sample_wieght"):
+        model.fit(X, y, sample_wieght=w)

@@ -1,10 +1,21 @@
 """scikit-learn's own contract for estimators."""
 
 import pytest
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator, parametrize_with_checks
 
 from nearkin import neighbors
 from nearkin.impute import KNNImputer
+from nearkin.neighbors.polling import Polling
+
+
+def with_visible_weights(plain):
+    """scikit-learn checks `sample_weight` only if the signature of `fit` shows it."""
+
+    def fit(self, X, y, sample_weight=None):
+        return plain.fit(self, X, y, sample_weight)
+
+    return type(plain.__name__, (plain,), {"fit": fit})
+
 
 NAMES = [name for name in neighbors.__all__ if hasattr(getattr(neighbors, name), "fit")]
 ESTIMATORS = [
@@ -29,3 +40,23 @@ def expected_failures(estimator):
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+WEIGHTED = [
+    with_visible_weights(type(each))(**each.get_params())
+    for each in ESTIMATORS
+    if isinstance(each, Polling)
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("estimator", WEIGHTED, ids=repr)
+def test_sample_weight_checks(estimator):
+    known = expected_failures(estimator)
+    names = []
+    for instance, check in estimator_checks_generator(estimator):
+        name = check.func.__name__
+        if name not in known and "sample_weight" in name:
+            check(instance)
+            names.append(name)
+    assert "check_sample_weights_list" in names

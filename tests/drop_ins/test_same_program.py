@@ -10,6 +10,7 @@ import sklearn.neighbors
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.cluster import DBSCAN
+from sklearn.ensemble import BaggingClassifier, BaggingRegressor
 from sklearn.manifold import TSNE, Isomap
 from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.pipeline import make_pipeline
@@ -116,3 +117,21 @@ def test_imputed_values(rng, options):
     ours = nearkin.impute.KNNImputer(**options).set_output(transform="pandas").fit_transform(frame)
     assert_allclose(ours, sklearn.impute.KNNImputer(**options).fit_transform(frame))
     assert list(ours)[:5] == list("abcde")
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("options", [{}, {"max_samples": 0.6, "max_features": 2}])
+@pytest.mark.parametrize("kind", ["KNeighbors", "RadiusNeighbors"])
+def test_bagging(rng, kind, options, routing):
+    X, y, Q = rng.random((90, 3)), rng.integers(0, 3, 90) * 1.0, rng.random((60, 3))
+    for task, bagging, method in [
+        ("Classifier", BaggingClassifier, "predict_proba"),
+        ("Regressor", BaggingRegressor, "predict"),
+    ]:
+        models = (getattr(each, kind + task)(weights="distance") for each in BOTH)
+        with sklearn.config_context(enable_metadata_routing=routing):
+            ours, theirs = (
+                getattr(bagging(model, 6, random_state=0, **options).fit(X, y), method)(Q)
+                for model in models
+            )
+        assert_allclose(ours, theirs)

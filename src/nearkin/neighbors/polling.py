@@ -4,8 +4,9 @@ A *count* is a list of arrays, a line for each query, that add up over ballots: 
 class in each output, or the weighted sums of targets. The first holds the weights themselves.
 """
 
-from collections.abc import Iterator
-from typing import Any, Self
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,21 @@ from nearkin.search.runtime.threads import spans
 from nearkin.voting import Ballots, Floats
 
 Count = list[Floats]
+Fit = TypeVar("Fit", bound=Callable[..., Any])
+
+
+def _hide_sample_weight(fit: Fit) -> Fit:
+    """Report the signature as `fit(X, y, **fit_params)`. What `fit` accepts does not change.
+
+    scikit-learn's bagging looks for `sample_weight` in the signature, and if it is there, passes a
+    bootstrap sample as weights in place of repeated rows. The two differ here: a row that is drawn
+    twice fills two of the k places, and a row of weight 2 fills one.
+    """
+    signature = inspect.signature(fit)
+    shown = [each for name, each in signature.parameters.items() if name != "sample_weight"]
+    rest = inspect.Parameter("fit_params", inspect.Parameter.VAR_KEYWORD)
+    vars(fit)["__signature__"] = signature.replace(parameters=[*shown, rest])
+    return fit
 
 
 class Polling(Searching):
@@ -26,7 +42,10 @@ class Polling(Searching):
 
     weights: voting.Weighting
     _known: tuple[Any, Count] | None = None  # queries whose votes cross-validation has counted
+    # Metadata routing would otherwise learn of this parameter from the signature.
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"sample_weight": None}
 
+    @_hide_sample_weight
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Store a copy of the rows and their targets.
 
