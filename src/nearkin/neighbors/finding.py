@@ -46,7 +46,23 @@ class FindsNearest(Searching):
         """Return `kneighbors` as a CSR matrix, queries x training rows, of ones or distances."""
         _check_mode(mode)
         distances, rows = map(on_host, self.kneighbors(X, n_neighbors))
-        return _graph(distances, rows, np.full(len(rows), rows.shape[1]), self.n_samples_fit_, mode)
+        counts = np.full(len(rows), rows.shape[1])
+        return _graph(distances, flatten(rows), counts, self.n_samples_fit_, mode)
+
+    def _nearest_graph_with_self(self, k: Any, mode: str) -> Any:
+        """Return the graph of the training rows, in which each row comes before its copies."""
+        _check_mode(mode)
+        table = self._search.stored_rows()
+        distances, rows = self._nearest(table, self.n_neighbors if k is None else k)
+        own, counts = np.arange(len(rows)), np.full(len(rows), rows.shape[1])
+        # Ties go by row, so k earlier copies leave no place for the row itself.
+        crowded_out = (distances[:, -1] == 0) & (rows != own[:, None]).all(axis=1)
+        if self.metric == "precomputed":
+            crowded_out &= _has_zero_on_diagonal(table)
+        if self._allowed is not None:
+            crowded_out &= self._allowed
+        rows[crowded_out, -1] = own[crowded_out]
+        return _graph(distances, _self_first(distances, rows, counts), counts, len(own), mode)
 
     def _available(self, own_row_left_out: bool) -> int:
         rows = self.n_samples_fit_ if self._allowed is None else np.count_nonzero(self._allowed)
@@ -132,7 +148,38 @@ class FindsWithin(Searching):
         """Return `radius_neighbors` as a CSR matrix of ones or distances."""
         _check_mode(mode)
         distances, rows = self._within(X, radius, sort_results)
-        return _graph(distances, rows, list(map(len, rows)), self.n_samples_fit_, mode)
+        return _graph(distances, flatten(rows), list(map(len, rows)), self.n_samples_fit_, mode)
+
+    def _sorted_radius_graph_with_self(self, mode: str) -> Any:
+        """Return the graph of the training rows, in which each row comes before its copies."""
+        table = self._search.stored_rows()
+        distances, rows = self._search.query_radius(table, self.radius, allowed=self._allowed)
+        counts = list(map(len, rows))
+        return _graph(distances, _self_first(distances, rows, counts), counts, len(counts), mode)
+
+
+def _has_zero_on_diagonal(table: Any) -> NDArray[np.bool_]:
+    """In a sparse graph, only a stored zero is a distance of 0."""
+    if not sparse.issparse(table):
+        return table.diagonal() == 0
+    entries = table.tocoo()
+    zeros = entries.row[(entries.row == entries.col) & (entries.data == 0)]
+    return np.isin(np.arange(table.shape[0]), zeros)
+
+
+def _self_first(distances: NDArray[Any], rows: NDArray[Any], counts: Any) -> NDArray[Any]:
+    """Flatten the training rows' sorted neighbours, with each row ahead of any that tie with it.
+
+    If rows 2, 5, 7 and 9 are copies, row 7's neighbours become 7, 2, 5, 9.
+    """
+    distances, rows = flatten(distances), flatten(rows).copy()
+    owners, own_distances = np.arange(len(counts)).repeat(counts), np.full(len(counts), np.nan)
+    is_self = rows == owners
+    own_distances[owners[is_self]] = distances[is_self]
+    moved = np.flatnonzero((distances == own_distances[owners]) & (rows <= owners))
+    leads = np.diff(owners[moved], prepend=-1) > 0
+    rows[moved] = np.where(leads, owners[moved], rows[moved - 1])
+    return rows
 
 
 def _check_mode(mode: str) -> None:
@@ -140,9 +187,11 @@ def _check_mode(mode: str) -> None:
         raise ValueError(f"mode must be 'connectivity' or 'distance'; got {mode!r}.")
 
 
-def _graph(distances: NDArray[Any], rows: NDArray[Any], counts: Any, width: int, mode: str) -> Any:
+def _graph(
+    distances: NDArray[Any], columns: NDArray[Any], counts: Any, width: int, mode: str
+) -> Any:
     starts = np.concatenate([[0], np.cumsum(counts)])
     values = flatten(distances) if mode == "distance" else np.ones(starts[-1])
-    graph = sparse.csr_matrix((values, flatten(rows), starts), (len(rows), width))
+    graph = sparse.csr_matrix((values, columns, starts), (len(counts), width))
     as_array = sklearn.get_config().get("sparse_interface") == "sparray"
     return sparse.csr_array(graph) if as_array else graph

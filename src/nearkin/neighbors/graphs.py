@@ -102,7 +102,14 @@ class KNeighborsTransformer(FindsNearest, _GraphTransformer):
 
     def transform(self, X: Any) -> Any:
         """Return the graph. One of distances has a neighbour more, to allow for the row itself."""
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        return self.kneighbors_graph(X, self._entries_per_row(), self.mode)
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and return the training rows' graph, with each row first among its copies."""
+        return self.fit(X)._nearest_graph_with_self(self._entries_per_row(), self.mode)
+
+    def _entries_per_row(self) -> int:
+        return self.n_neighbors + (self.mode == "distance")
 
 
 class RadiusNeighborsTransformer(FindsWithin, _GraphTransformer):
@@ -130,6 +137,10 @@ class RadiusNeighborsTransformer(FindsWithin, _GraphTransformer):
         """Return the graph, with each row's entries nearest first."""
         return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
 
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and return the training rows' graph, with each row first among its copies."""
+        return self.fit(X)._sorted_radius_graph_with_self(self.mode)
+
 
 def kneighbors_graph(
     X: Any,
@@ -146,10 +157,12 @@ def kneighbors_graph(
     """Return the sparse graph that joins each row of `X` to its nearest.
 
     `X` may be a fitted estimator. `include_self="auto"` counts a row as its own neighbour in a
-    graph of connectivity, but not in one of distances.
+    graph of connectivity, but not in one of distances. It then comes first among its copies.
     """
     model = _fitted(X, n_jobs, device, metric=metric, p=p, metric_params=metric_params)
-    return model.kneighbors_graph(_own_rows(model, include_self, mode), n_neighbors, mode)
+    if _includes_self(include_self, mode):
+        return model._nearest_graph_with_self(n_neighbors, mode)
+    return model.kneighbors_graph(None, n_neighbors, mode)
 
 
 def radius_neighbors_graph(
@@ -166,7 +179,8 @@ def radius_neighbors_graph(
 ) -> Any:
     """Return the sparse graph that joins rows within `radius`. See `kneighbors_graph`."""
     model = _fitted(X, n_jobs, device, metric=metric, p=p, metric_params=metric_params)
-    return model.radius_neighbors_graph(_own_rows(model, include_self, mode), radius, mode)
+    queries = model._search.stored_rows() if _includes_self(include_self, mode) else None
+    return model.radius_neighbors_graph(queries, radius, mode)
 
 
 def _fitted(X: Any, n_jobs: int | None, device: str, **metric: Any) -> NearestNeighbors:
@@ -178,7 +192,6 @@ def _fitted(X: Any, n_jobs: int | None, device: str, **metric: Any) -> NearestNe
     return model
 
 
-def _own_rows(model: NearestNeighbors, include_self: bool | str, mode: str) -> Any:
+def _includes_self(include_self: bool | str, mode: str) -> bool:
     RULES["include_self"].check("include_self", include_self, "a neighbours graph")
-    included = mode == "connectivity" if include_self == "auto" else include_self
-    return model._search.stored_rows() if included else None
+    return mode == "connectivity" if include_self == "auto" else bool(include_self)
