@@ -9,7 +9,7 @@ import os
 from typing import Any
 
 import dask.dataframe as dd
-import fsspec  # type: ignore[import-untyped]
+import fsspec
 import numpy as np
 import pyarrow as pa
 from dask.utils import natural_sort_key
