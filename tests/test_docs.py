@@ -22,8 +22,8 @@ def test_the_commands_in_the_docs_and_in_help_run(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     table = pd.read_csv("examples/penguins.csv")
-    for name in "train.csv", "more.csv":
-        table[10:].to_csv(name, index=False)
+    table[10:].to_csv("train.csv", index=False)
+    table[:10].assign(year=2010).to_csv("more.csv", index=False)
     table[:10].drop(columns="species").to_csv("new.csv", index=False)
     table[:10].drop(columns="species").to_excel("new.xlsx", index=False)
     texts = [page.read_text() for page in PAGES]
