@@ -48,6 +48,10 @@ def test_evaluate_holds_groups_out_together_and_says_so(run, visits):
     text = run("evaluate named.csv --target churn").out
     assert "Cross-validated in 5 random folds" in text
     assert "Held out together: rows with one 'customer id'" in text
+    for option in "--ignore", "--show":
+        assert accuracy(report(run, f"named.csv --target churn {option} customer_id")) < 0.62
+        run(f"fit named.csv --target churn {option} customer_id -o m.nearkin")
+        assert nearkin.load("m.nearkin").sweep_.min() > 0.65
     assert accuracy(report(run, "named.csv --target churn --use customer_id --folds 1")) > 0.95
 
 
@@ -64,7 +68,7 @@ def test_evaluate_holds_copies_out_together(run, visits):
 def test_a_test_table_is_scored_on_new_groups_only(run, visits):
     visits[:603].to_csv("early.csv", index=False)
     visits[603:].to_csv("late.csv", index=False)
-    found = report(run, "early.csv --target churn --group who --test late.csv")
+    found = report(run, "early.csv --target churn --group who --ignore who --test late.csv")
     assert (found["test_rows"], found["split"]["set_aside"]) == (294, 3)
 
 
@@ -106,7 +110,7 @@ def test_an_ignored_column_is_in_no_file_but_a_shown_one_labels_rows(run, visits
     assert "Left out 'salary': as asked." in run(words, "--ignore who --group who").err
     for trace in b"secret", b"salary", b"987654", np.float64(987654.25).tobytes():
         assert trace not in Path(name).read_bytes()
-    run(words, "--show who")
+    assert "The model stores its cells" in run(words, "--show who").err
     assert b"secret" in Path(name).read_bytes()
     if command == "fit":
         assert "secret0" in run("explain m.nearkin paid.csv --row 2").out

@@ -50,6 +50,19 @@ def test_table_models_survive_and_version_1_files_still_open(tmp_path, name):
     assert_allclose(answers(nearkin.load(RELEASED / f"{name}.nearkin"), PENGUINS[1:3]), expected)
 
 
+@pytest.mark.filterwarnings("ignore::nearkin.UnfamiliarWarning")
+def test_a_version_1_model_grows_and_is_saved_again(tmp_path):
+    model, more = nearkin.load(RELEASED / "Classifier.nearkin"), PENGUINS[100:300].assign(year=1)
+    more["body_mass_g"] += 1
+    sweep, rows = model.sweep_, model.n_samples_fit_
+    with pytest.warns(UserWarning, match="does not know the groups"):  # the file never said
+        model.partial_fit(more, more.species)
+    model.save(tmp_path / "model")
+    loaded = nearkin.load(tmp_path / "model")
+    assert (loaded.n_samples_fit_, loaded.sweep_.tolist()) == (rows + 200, sweep.tolist())
+    assert_array_equal(answers(loaded, PENGUINS), answers(model, PENGUINS))
+
+
 def test_version_1_indexes_still_open():
     index = nearkin.load(RELEASED / "Index.nearkin")
     assert_allclose(index.query([[3, 3]], 3), [[[2, 5, 13]], [[1, 3, 2]]])

@@ -2,12 +2,14 @@
 
 import multiprocessing
 import os
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
@@ -148,6 +150,12 @@ def test_a_polars_enum_forgets_a_removed_level(tmp_path):
     assert b"secret" not in (tmp_path / "model").read_bytes()
     found = nearkin.load(tmp_path / "model").find(table[:1], 3)[0]
     assert found.rows["e"].to_list() == ["low", "low", "high"]
+
+
+def test_an_arrow_dictionary_forgets_a_removed_level():
+    levels = pa.array(["low", "secret", "high", "low"]).dictionary_encode()
+    model = nearkin.Lookalikes().fit(pd.DataFrame({"d": pd.arrays.ArrowExtensionArray(levels)}))
+    assert b"secret" not in pickle.dumps(model.remove([1]))
 
 
 def test_rows_without_labels_count_on_and_are_never_reused(rng):

@@ -113,11 +113,17 @@ def test_a_repeating_identifier_gives_the_groups_unless_overruled(visits, text):
     assert "held out together" in model.columns_.note["CustomerID"]
     assert (model.audit().prediction == model.audit().target).mean() < 0.65
     assert len(model.predict(frame.drop(columns="CustomerID"))) == 1200
+    ignoring = Classifier(columns={"CustomerID": "ignored"}).fit(frame, churn)
+    assert is_honest(ignoring)
+    assert ignoring.columns_.kind["CustomerID"] == "ignored"
     assert not is_honest(Classifier(columns={"CustomerID": "category"}).fit(frame, churn))
 
 
-def test_of_two_crossed_identifiers_one_gives_the_groups(rng, visits):
-    frame = visits[0].rename(columns={"who": "user_id"}).assign(item_id=rng.integers(0, 40, 1200))
+@pytest.mark.parametrize("items", [40, 400])
+def test_of_two_crossed_identifiers_the_telling_one_gives_the_groups(rng, visits, items):
+    frame = (
+        visits[0].rename(columns={"who": "user_id"}).assign(item_id=rng.integers(0, items, 1200))
+    )
     model = Classifier().fit(frame, visits[1])
     assert model.columns_.kind[["user_id", "item_id"]].tolist() == ["groups", "ignored"]
     assert is_honest(model)
@@ -134,12 +140,31 @@ def test_groups_are_a_name_or_an_array_and_last_through_updates(visits, tmp_path
     for model in (
         Classifier().fit(pl.from_pandas(frame), churn, groups="who"),
         Classifier().fit(bare, churn, groups=pl.Series(who.astype(str))),
+        Classifier().fit(frame, churn, groups=who.to_numpy()),
         Classifier(columns={"who": "groups"}).fit(frame, churn),
         nearkin.load(tmp_path / "named").partial_fit(late, labels),
         nearkin.load(tmp_path / "array").partial_fit(bare[1::2], labels, groups=late.who * 1.0),
         Classifier().fit(frame[::2], churn[::2]).partial_fit(late, labels, groups="who"),
     ):
         assert_allclose(model.predict_proba(bare), expected.predict_proba(bare), atol=1e-4)
+
+
+def test_a_model_that_lacks_some_groups_does_not_learn_again(visits):
+    bare, churn, who = visits[0].drop(columns="who"), visits[1], visits[0].who
+    model = Classifier().fit(bare[:600], churn[:600], groups=who[:600])
+    with pytest.warns(UserWarning, match="does not know the groups of all its rows"):
+        model.partial_fit(bare[600:], churn[600:])
+    assert is_honest(model)
+    assert model.n_samples_fit_ == 1200
+
+
+@pytest.mark.parametrize("flaw", ["blank", "tie"])
+def test_an_identifier_with_a_flaw_does_not_hide_copies(rng, flaw):
+    (X, y), (new, truth), rows = noisy(rng, 400), noisy(rng, 1000), np.r_[:400, :400]
+    loaded = pd.Series(pd.date_range("2024", periods=800, freq="s")).to_numpy(copy=True)
+    loaded[0] = np.datetime64("NaT") if flaw == "blank" else loaded[1]
+    model = Regressor().fit(X.iloc[rows].assign(loaded=loaded), y.iloc[rows])
+    assert covered(model, new.assign(loaded=rng.choice(loaded, 1000)), truth) > 0.82
 
 
 def test_bad_groups_and_times_are_named(visits):
@@ -156,6 +181,8 @@ def test_bad_groups_and_times_are_named(visits):
             Classifier().fit(frame, churn, **given_)
     with pytest.raises(ValueError, match="'spend' is missing in rows 3"):
         Classifier().fit(frame.assign(spend=frame.spend.drop(3)), churn, time="spend")
+    with pytest.raises(ValueError, match="time is a number, but the added rows give a date"):
+        Classifier().fit(frame, churn, time="spend").partial_fit(frame[:1], [0], time=["2024-05"])
     with pytest.raises(ValueError, match="the added rows need a time too"):
         Classifier().fit(frame, churn, time=frame.spend).partial_fit(frame[:1] + 1, churn[:1])
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any
 
 from typer import Option
@@ -18,7 +19,7 @@ from nearkin.cli.options import (
     show,
 )
 from nearkin.files.text import printable
-from nearkin.table.inspection.wording import latest_text, score_text, with_spread
+from nearkin.table.inspection.wording import latest_text, left_out_text, score_text, with_spread
 
 _MOST_LISTED, _MOST_CLASSES = 10, 12
 
@@ -38,7 +39,6 @@ def evaluate(
     Example: nearkin evaluate examples/penguins.csv --target species
     """
     from nearkin.cli import models, tables
-    from nearkin.table.columns.kinds import AS_ASKED
     from nearkin.table.inspection import evaluation
     from nearkin.table.inspection.rivals import Labelled
 
@@ -48,7 +48,9 @@ def evaluate(
         raise ValueError(
             "--test gives the rows to score, so there is nothing for --folds to split."
         )
-    model, X, y, groups, time, dropped = models.unfitted(tables.read(table, reading), learning)
+    # Nothing is stored, so an ignored column can stay at hand to tell the groups.
+    learning = replace(learning, ignore=None, show=(learning.ignore or []) + (learning.show or []))
+    model, X, y, groups, time, _ = models.unfitted(tables.read(table, reading), learning)
     if test is None:
         found = evaluation.evaluate(model, X, y, groups=groups, time=time, folds=folds, seed=seed)
         report = found.report
@@ -60,7 +62,6 @@ def evaluate(
         train, held = Labelled(X, y), Labelled(asked, truth)
         report = evaluation.evaluate_on(model, train, held, groups, seed)
     report = {"target": y.name} | report
-    report["left_out"] = dict.fromkeys(dropped, AS_ASKED) | report["left_out"]
     show(
         json.dumps(report, indent=2) if as_json else "\n".join(map(printable, _lines(report))),
         output,
@@ -99,7 +100,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
             yield "The confusion matrix is too wide to print; --json has it."
     top = list(report["importances"].items())[:_MOST_LISTED]
     yield from _grid("Column", {name: {"importance": f"{share:.0%}"} for name, share in top})
-    notes = [f"Left out {name!r}: {why}." for name, why in report["left_out"].items()]
+    notes = [left_out_text(*pair) for pair in report["left_out"].items()]
     notes += [f"In {name!r}: {note}." for name, note in report["notes"].items()]
     notes += [
         f"Possible leak: {name!r} alone all but gives the target. If it is not known beforehand, "

@@ -14,9 +14,12 @@ from nearkin.files.tables import Table
 from nearkin.files.text import find_column, name_key
 from nearkin.table.columns.cells import spelling, spellings
 from nearkin.table.columns.inference import category, infer_kind, looks_like_classes
-from nearkin.table.columns.kinds import AS_ASKED, Category, Date, Groups, Number, UsedColumn
+from nearkin.table.columns.kinds import AS_ASKED, Category, Date, Number, UsedColumn
 from nearkin.table.columns.names import names_an_identifier
+from nearkin.table.columns.selection import is_repeating_identifier
 from nearkin.table.frames import listed
+from nearkin.table.inspection.wording import left_out_text
+from nearkin.table.predictor import Predictor
 
 
 class Job(NamedTuple):
@@ -25,7 +28,7 @@ class Job(NamedTuple):
     model: Any
     X: pd.DataFrame
     y: pd.Series
-    groups: Any  # a column's name, or the cells of one that is not stored
+    groups: Any  # a column's name, or numbers that stand for one that is not stored
     time: Any
     dropped: list[str]  # by --ignore
 
@@ -52,11 +55,13 @@ def say_left_out(model: Any, dropped: Sequence[str] = ()) -> None:
     for name in dropped:
         say(f"Left out {name!r}: {AS_ASKED}.")
     for column in model._fitted().table.columns:
-        if isinstance(column, Groups) and column.note == AS_ASKED:
-            say(f"Left out {column.name!r}: it gives the groups.")
-        elif not isinstance(column, UsedColumn):
-            hint = "" if column.note in (AS_ASKED, "constant") else " --use overrules that."
-            say(f"Left out {column.name!r}: {column.note}.{hint}")
+        if isinstance(column, UsedColumn):
+            continue
+        if column.note != AS_ASKED or not isinstance(model, Predictor):
+            say(left_out_text(column.name, column.note))
+        else:
+            role = "gives the groups" if column.kind == "groups" else "only labels the rows"
+            say(f"Left out {column.name!r}: it {role}. The model stores its cells.")
 
 
 def _columns(names: list[str] | None, table: Table) -> list[Any]:
@@ -82,16 +87,19 @@ def unfitted(table: Table, learning: Learning) -> Job:
     if time in dropped:
         raise ValueError(f"--time needs {time!r} stored. Use --show, to keep it from predicting.")
     columns = overruled(table, learning.show, learning.use)
-    if groups is not None and groups not in _columns(learning.use, table):
+    if columns.get(groups) != "ignored" and groups not in _columns(learning.use, table):
         columns.pop(groups, None)
-    if groups in dropped:  # only which rows belong together is stored, and not their label
-        codes = pd.Series(pd.factorize(X[groups])[0])
-        groups = codes.mask(codes < 0, -1 - codes.index.to_series())
+    columns.pop(target, None)
+    kind: Any = nearkin.Regressor if task is Task.regression else nearkin.Classifier
+    if any(name == groups or is_repeating_identifier(X[name]) for name in dropped):
+        # Only which rows belong together is stored, and not the labels that say so.
+        whole = kind(columns=columns | dict.fromkeys(dropped, "ignored"))
+        numbers = whole._grouped_table(whole._given_rows(X, y, None, groups, None))[1].numbers
+        if groups is not None:
+            columns.setdefault(groups, "ignored")
+        groups = numbers
     X = X.drop(columns=dropped)
-    columns = {name: kind for name, kind in columns.items() if name in X}
-    model: Any = (nearkin.Regressor if task is Task.regression else nearkin.Classifier)(
-        columns=columns or None
-    )
+    model = kind(columns={name: each for name, each in columns.items() if name in X} or None)
     readings = {name: each for name, each in table.readings.items() if name not in dropped}
     model.source_ = {"target": target, "readings": readings}
     return Job(model, X, y, groups, time, dropped)

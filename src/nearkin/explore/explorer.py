@@ -77,8 +77,7 @@ class Explorer:
         model = model or (Classifier() if looks_like_classes(y) else Regressor())
         show = [find_column(str(name), X.columns) for name in show]
         ignored = [name for name in X if (model.columns or {}).get(name) == "ignored"]
-        drawn, X = X.drop(columns=ignored), X.copy(deep=False)
-        X[[name for name in ignored if name not in show]] = None
+        drawn, hidden = X.drop(columns=ignored), [name for name in ignored if name not in show]
         if sum(kind.kind in "iuf" for kind in drawn.dtypes) < 2:
             raise ValueError("The explorer draws two columns of numbers, but the table has fewer.")
         classifying = isinstance(model, Classifier)
@@ -89,7 +88,9 @@ class Explorer:
         data = _data(drawn, y, X[show], numbers, importances, classifying) | {
             "teaching": table is None
         }
-        self.html = _page(y.name, data, report_html(model, report, test, len(frame) - len(y)))
+        self.html = _page(
+            y.name, data, report_html(model, report, test, len(frame) - len(y), hidden)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with replacing(path) as file:

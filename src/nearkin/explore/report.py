@@ -1,5 +1,6 @@
 """The page's second tab: the full model's scores, its columns and its worst mistakes."""
 
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -13,7 +14,9 @@ from nearkin.table.inspection.wording import latest_text, with_spread
 _MISTAKES, _COLUMNS = 5, 12
 
 
-def report_html(model: Any, report: dict[str, Any], test: Labelled, unlabelled: int) -> str:
+def report_html(
+    model: Any, report: dict[str, Any], test: Labelled, unlabelled: int, hidden: list[Any]
+) -> str:
     scores = _scores_html(report)
     if "latest" in report and report["latest"]["scores"] != report["scores"]:
         scores += f'<p class="note">{escape(latest_text(report["latest"]))}</p>'
@@ -36,7 +39,8 @@ def report_html(model: Any, report: dict[str, Any], test: Labelled, unlabelled: 
         f"score's standard error.</p>{scores}</section>"
         f'<section class="card"><h2>The columns that matter</h2><div class="bars">{bars}</div>'
         f'<p class="note">{escape(" ".join(notes))}</p></section>'
-        f'<section class="card whole"><h2>Worst mistakes</h2>{_mistakes(model, *test)}</section>'
+        '<section class="card whole"><h2>Worst mistakes</h2>'
+        f"{_mistakes(model, *test, hidden)}</section>"
     )
 
 
@@ -44,7 +48,7 @@ def _scores_html(scored: dict[str, Any]) -> str:
     return f'<div class="wide">{pd.DataFrame(with_spread(scored)).T.to_html(border=0)}</div>'
 
 
-def _mistakes(model: Any, X: pd.DataFrame, y: pd.Series) -> str:
+def _mistakes(model: Any, X: pd.DataFrame, y: pd.Series, hidden: list[Any]) -> str:
     found, classifying = model.report(X), hasattr(model, "classes_")
     predicted, truth = found.prediction.to_numpy(), y.to_numpy()
     badness = (
@@ -56,7 +60,7 @@ def _mistakes(model: Any, X: pd.DataFrame, y: pd.Series) -> str:
     parts = [
         f"<h3>Row {escape(str(X.index[row]))} is really "
         f"{escape(str(truth[row]) if classifying else number_text(truth[row]))}</h3>"
-        f'<div class="wide">{why._repr_html_()}</div>'
+        f'<div class="wide">{replace(why, _hidden=hidden)._repr_html_()}</div>'
         for row, why in zip(worst, model.explain(X.iloc[worst]), strict=True)
     ]
     return "".join(parts) or "<p>It got every held-out row right.</p>"

@@ -71,12 +71,12 @@ def _pack_by_dtype(column: pd.Series | pd.Index) -> tuple[Any, Form]:
     if isinstance(dtype, pd.PeriodDtype):
         return pa.array(values.asi8), ["period", dtype.name]
     if isinstance(dtype, pd.ArrowDtype):
-        return _without_hidden_values(pa.array(values)), ["arrow"]
+        return without_hidden_values(pa.array(values)), ["arrow"]
     if isinstance(dtype, pd.StringDtype):
         form = ["string", dtype.storage, dtype.na_value is pd.NA]
-        return _without_hidden_values(pa.array(values)), form
+        return without_hidden_values(pa.array(values)), form
     if isinstance(values, _MASKED):
-        return _without_hidden_values(pa.array(values)), ["nullable", dtype.name]
+        return without_hidden_values(pa.array(values)), ["nullable", dtype.name]
     if not isinstance(dtype, np.dtype):
         raise NotImplementedError
     if dtype.kind in "biufmM" and dtype.char != "g" and dtype.isnative:
@@ -154,7 +154,7 @@ def _zone(name: str | float) -> Any:
     return name if name.startswith("dateutil/") else known
 
 
-def _without_hidden_values(array: Any) -> Any:
+def without_hidden_values(array: Any) -> Any:
     """Copy the cells to new buffers.
 
     Slicing or filtering leaves other rows' values in a dictionary and in the buffers of a view,

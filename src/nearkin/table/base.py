@@ -21,7 +21,7 @@ from nearkin.table.columns.selection import choose_columns
 from nearkin.table.frames import as_frame
 from nearkin.table.model import updates
 from nearkin.table.model.encoder_updates import Update
-from nearkin.table.model.grouping import without_unused_groups
+from nearkin.table.model.grouping import has_unknown_groups, without_unused_groups
 from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.voting import Floats
 
@@ -156,7 +156,15 @@ class TableModel(BaseEstimator, Generic[Fitted]):
                 "once more; remove them if that was not meant.",
                 stacklevel=4,
             )
-        if relearn or updates.calls_for_relearning(after, targets):
+        relearn = relearn or updates.calls_for_relearning(after, targets)
+        if relearn and has_unknown_groups(after.rows):
+            relearn = False
+            warnings.warn(
+                "The added rows call for learning again, but the model does not know the groups "
+                "of all its rows, so it keeps what it learned. Fit it again on the whole table.",
+                stacklevel=4,
+            )
+        if relearn:
             self._state = self._learn(after.rows._replace(learned=len(after.values)), after.columns)
         else:
             self._state = self._updated(Update(before, after, before.values[:0]))

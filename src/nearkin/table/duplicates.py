@@ -18,6 +18,7 @@ from nearkin.table.ordering import number_equal
 from nearkin.voting import Floats, Longs
 
 _MOST_DISAGREEING = 0.25  # of the sets of equal rows; more are repeated measurements, not copies
+_MOST_TIED = 0.01  # the share of an identifier's values that may repeat another
 _BEYOND_CHANCE = 1.5  # times the repeats that chance explains
 # How often a row is expected to occur. Rarer rows form one band; commoner ones are not copies.
 _RAREST, _COMMONEST = 1 / 64, 4
@@ -31,14 +32,25 @@ def number_copies(
     Targets are class numbers or floats. Where only the count of some equal rows shows that they
     include copies, those next to each other in `order` are paired.
     """
-    rows = len(values)
-    compared = [
-        (own, isinstance(column, Levelled))
-        for column, own in zip(columns, values.T, strict=True)
-        if not _could_be_identifier(column, own)
+    everything = [
+        (own, isinstance(column, Levelled)) for column, own in zip(columns, values.T, strict=True)
     ]
+    copies = _number_copies(everything, targets, order)
+    others = [
+        each
+        for column, each in zip(columns, everything, strict=True)
+        if not _could_be_identifier(column, each[0])
+    ]
+    if 0 < len(others) < len(everything):
+        return linked([copies, _number_copies(others, targets, order)])
+    return copies
+
+
+def _number_copies(compared: list[tuple[Floats, bool]], targets: Any, order: Any) -> Longs:
+    """Compare rows by some columns, each given with whether its values are levels."""
+    rows = len(compared[0][0])
     equal = number_equal([own for own, _ in compared], rows)
-    if not compared or equal.max() + 1 == rows:
+    if equal.max() + 1 == rows:
         return np.arange(rows)
     identical = equal if targets is None else number_equal([equal, targets], rows)
     if _are_few(identical):
@@ -76,13 +88,15 @@ def _firsts(numbers: Longs) -> Longs:
 
 
 def _could_be_identifier(column: UsedColumn, values: Floats) -> bool:
-    """Tell a column of whole numbers or timestamps in which no two rows agree."""
+    """Tell a column of whole numbers or timestamps in which hardly any two rows agree."""
     for sample in values[:1000], values:  # the first rows usually settle it
-        if not isinstance(column, Date) and (sample % 1).any():
+        present = sample[~np.isnan(sample)]
+        if not isinstance(column, Date) and (present % 1).any():
             return False
-        if len(np.unique(sample)) < len(sample):
+        ties = len(present) - len(np.unique(present))
+        if ties > _MOST_TIED * len(values):
             return False
-    return True
+    return 2 * len(present) > len(values)
 
 
 def _are_few(numbers: Longs) -> bool:

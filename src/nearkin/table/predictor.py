@@ -77,8 +77,8 @@ class Predictor(TableModel[State]):
             before, more = self._state.table, self._labelled(self._more_rows(X), y, sample_weight)
             rows, more = grouping.continued(before.rows, more, groups, time)
             more = more.take(self._sample_weights(more) > 0)
-            newly_given = (before.rows.groups is None and groups is not None) or (
-                before.rows.times is None and time is not None
+            newly_given = (
+                rows.groups is not before.rows.groups or rows.times is not before.rows.times
             )
             return self._add(before._replace(rows=rows), more, relearn=newly_given)
 

@@ -55,7 +55,7 @@ _BY_CONTENT: dict[str, type[Quantity]] = {
 }
 _MOST_NUMBERED_CLASSES = 10
 _MOST_UNREAD = 0.1  # the share of odd cells in text that is still read as numbers or dates
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d|(19|20)\d\d-\d\d$")  # a day, or a month
 _PADDED = re.compile(r"0\d|\d{16,}$")
 _GENOTYPE = re.compile(r"(([a-z])\2)+", re.I)
 

@@ -64,6 +64,13 @@ class Groups(Column):
 
 
 @dataclass(frozen=True)
+class IgnoredGroups(Groups):
+    """A repeating identifier that the user ignores. Its rows belong together all the same."""
+
+    kind = "ignored"
+
+
+@dataclass(frozen=True)
 class UsedColumn(Column):
     """A column that is part of the distance."""
 

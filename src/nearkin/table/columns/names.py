@@ -17,9 +17,11 @@ _ENTITY = _any_of(
     "invoice item member order participant patient person player policy product record "
     "respondent sample serial session shop store student subject ticket transaction user visit"
 )
+_PERSON = _any_of("client customer employee participant patient person respondent subject user")
 _IDENTIFIER = re.compile(
     rf"(.* )?{_any_of('id uid uuid guid identifier')}|id .*"
     rf"|(.* )?{_ENTITY} ?{_any_of('id key no nr num number ref')}"
+    rf"|{_PERSON}( code)?|{_any_of('hhid mrn ssn')}"
 )
 _COUNTER = re.compile(
     rf"(.* )?{_any_of('key index idx no nr num number order ref row rownames seq sequence')}"
@@ -32,17 +34,18 @@ _MEASURE = re.compile(
         "distance dose duration elevation epoch force frequency height hour humidity income "
         "length level load mass minute percent power pressure price quantity radius rate rpm "
         "score second size speed step temp temperature velocity voltage volume wavelength weight "
-        "width c cm hz kg km mg ml mm ms"
+        "width alpha iteration lag layer round threshold tree k ph c cm hz kg km mg ml mm ms"
     )
-    + r"s?\b|time|date|year|month|week|day|period|^t$|^ts$"
+    + r"s?\b|time|date|year|month|week|day|period|^t$|^ts$|^(n|num|max|min) \w"
 )
-_LATITUDE = re.compile(r"\blat\b|latitude")
-_LONGITUDE = re.compile(r"\b(lon|lng|long)\b|longitude")
+_LATITUDE = re.compile(r"latitude|lat\b")
+_LONGITUDE = re.compile(r"longitude|(lon|lng|long)\b")
+_DEGREES = {"deg", "degree", "degrees", "dd"}
 
 
 def _words(name: Any) -> str:
     """Split `customerID`, `customer_id` or `lat2` into lower-case words."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", str(name))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", str(name))
     return " ".join(re.findall(r"[^\W_]+", spaced.replace("#", " no "))).casefold()
 
 
@@ -71,4 +74,4 @@ def place_of_longitude(name: Any) -> str | None:
 
 def _without(pattern: re.Pattern[str], name: Any) -> str | None:
     rest, found = pattern.subn("", _words(name))
-    return " ".join(rest.split()) if found else None
+    return " ".join(word for word in rest.split() if word not in _DEGREES) if found else None

@@ -17,6 +17,7 @@ from nearkin.table.columns.kinds import (
     Date,
     Groups,
     Ignored,
+    IgnoredGroups,
     Number,
     UsedColumn,
     in_use,
@@ -65,7 +66,12 @@ def choose_columns(
         or (asked_kind(name, cells, asked[name]) if name in asked else infer_kind(name, cells))
         for name, cells in frame.items()
     ]
-    columns = with_places(columns, frame, asked)
+    columns = [
+        IgnoredGroups(column.name, column.note)
+        if isinstance(column, Ignored) and is_repeating_identifier(frame[column.name])
+        else column
+        for column in with_places(columns, frame, asked)
+    ]
     usable = in_use(columns)
     if not usable:
         raise ValueError("columns leaves no column to measure a distance by.")
@@ -83,7 +89,11 @@ def choose_columns(
             continue
         present = ~column.missing(frame[column.name], own)
         judged = originals & present if column.name in optional else originals
-        reason = _as_groups(column, own[present]) or _as_ignored(column, own[judged])
+        reason: Column | None = _as_ignored(column, own[judged])
+        if is_repeating_identifier(frame[column.name]):
+            reason = Groups(
+                column.name, "a repeating identifier, so its rows are held out together"
+            )
         was_empty = column.name in optional and not present[0]
         wanted = isinstance(reason, Constant) and present.any() and (keep_constants or was_empty)
         if reason is not None and not wanted:
@@ -107,17 +117,19 @@ def _with_something_to_use(left_out: dict[Any, Column], usable: list[UsedColumn]
     return constants if len(constants) < len(usable) else {}
 
 
-def _as_groups(column: UsedColumn, present: Floats) -> Groups | None:
-    """Recognise an identifier that repeats. One with few values is only a code for a category."""
-    if not (names_an_identifier(column.name) and _could_identify(column, present)):
-        return None
+def is_repeating_identifier(cells: pd.Series) -> bool:
+    """Tell a column such as `customer_id`. One with few values is only a code for a category."""
+    if not names_an_identifier(cells.name):
+        return False
+    column = infer_kind(cells.name, cells)
+    values = column.read(cells)
+    present = values[~column.missing(cells, values)]
     repeats = FEWEST_TO_JUDGE <= len(np.unique(present)) < len(present)
-    note = "a repeating identifier, so its rows are held out together"
-    return Groups(column.name, note) if repeats else None
+    return repeats and _could_identify(column, present)
 
 
 def _could_identify(column: UsedColumn, values: Floats) -> bool:
-    return isinstance(column, Category) or (type(column) is Number and not (values % 1).any())
+    return isinstance(column, Category) or (type(column) is Number and not (values % 1 > 0).any())
 
 
 def _as_ignored(column: UsedColumn, values: Floats) -> Ignored | None:
@@ -128,6 +140,7 @@ def _as_ignored(column: UsedColumn, values: Floats) -> Ignored | None:
         return None
     if isinstance(column, Category):
         return Ignored(name, "nearly unique text") if len(distinct) > _UNIQUE_TEXT * rows else None
+    rows, distinct = int((~np.isnan(values)).sum()), distinct[~np.isnan(distinct)]
     if len(distinct) >= _UNIQUE_NUMBERS * rows and names_a_counter(name):
         return Ignored(name, "an identifier")
     if len(distinct) == rows and _counts_rows(distinct) and not names_a_measure(name):

@@ -104,19 +104,26 @@ def evaluate_on(
     new = ~np.isin(grouping.numbers[known:], grouping.numbers[:known])
     seen = f"repeat a training row{_or_share(grouping.columns)}"
     if not new.any():
-        raise ValueError(f"All the test rows {seen}, so none is a new case.")
+        raise ValueError(
+            f"All the test rows {seen}, so none is a new case.{_hint(grouping.columns)}"
+        )
     test, everything = test.take(new), Split(np.arange(known), np.empty(0, np.int64))
     results = _results(model, train, test.X, groups)
     scored = _summary([results], [test], [everything], grouping.numbers[known:][new], seed)
     description = f"Fitted on {known:,} rows, and scored on {new.sum():,} rows of the test table."
     if not new.all():
-        description += f" Set aside {(~new).sum():,} more, which {seen}."
+        description += f" Set aside {(~new).sum():,} more, which {seen}.{_hint(grouping.columns)}"
     split = {"method": "test table", "set_aside": int((~new).sum()), "description": description}
     return _report(model, train, test, scored) | {"split": split}
 
 
 def _as_given(cells: pd.Series | None) -> Any:
     return cells if cells is None or cells.name is None else cells.name
+
+
+def _hint(columns: list[Any]) -> str:
+    """Only the command line scores a test table, so this names its option."""
+    return " If new rows will share it too, make it a feature with --use." if columns else ""
 
 
 def _or_share(columns: list[Any]) -> str:

@@ -1,6 +1,7 @@
 """The cases behind one answer, as frames, as text and as notebook HTML."""
 
 import html
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +49,7 @@ class Explanation:
     _votes: dict[str, Any] = field(default_factory=dict)
     _headline: str = "Most similar rows"
     _surcharges: dict[Any, float] = field(default_factory=dict)  # by column, within `_distances`
+    _hidden: Collection[Any] = ()  # columns that the summary must not show
     prediction: Any = None
     prior: Floats | None = None
     unfamiliar: str = ""
@@ -118,6 +120,7 @@ class Explanation:
         """Pick the columns that name the rows, if any do, and those that differ most."""
         table = self._table
         labels = [each for each in table.columns if not isinstance(each, UsedColumn | Constant)]
+        labels = [each for each in labels if each.name not in self._hidden]
         naming = [each for each in labels if each.note == AS_ASKED][:_MOST_LABELS] or labels[:1]
         telling = dict.fromkeys([*differences, *(each.name for each in table.used)])
         return [each.name for each in naming] + list(telling)[:_MOST_COLUMNS]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn import metrics
 
 from nearkin.voting import Longs
@@ -39,14 +40,20 @@ def scores_of(results: Any, truth: pd.Series) -> Scores:
 def scores_and_spread(
     results: Any, truth: pd.Series, parts: Longs, *, one_model: bool
 ) -> tuple[Scores, Scores]:
-    """Return the scores on all the rows, and their standard errors, from how the parts differ."""
-    scores, spread = scores_of(results, truth), Scores()
-    by_part = [scores_of(results[parts == part], truth[parts == part]) for part in np.unique(parts)]
+    """Return the scores on all the rows, and their standard errors.
+
+    Those come from the jackknife: how the scores change as each part is left out in turn.
+    """
+    scores, spread, numbers = scores_of(results, truth), Scores(), np.unique(parts)
+    masks = [parts != part for part in numbers] if len(numbers) > 1 else []
+    without = [scores_of(results[kept], truth[kept]) for kept in masks]
     for name in scores:
-        found = np.array([each[name] for each in by_part if each[name] is not None])
-        spread[name] = float(found.std(ddof=1) / len(found) ** 0.5) if len(found) > 1 else None
-        if name == "ROC-AUC" and not one_model and len(found) == len(by_part):
-            scores[name] = float(found.mean())  # ranks do not compare across the folds' models
+        found = np.array([each[name] for each in without if each[name] is not None])
+        spread[name] = float(found.std() * (len(found) - 1) ** 0.5) if len(found) > 1 else None
+    if "ROC-AUC" in scores and not one_model:  # ranks do not compare across the folds' models
+        areas: Any = [scores_of(results[~kept], truth[~kept])["ROC-AUC"] for kept in masks]
+        if None not in areas:
+            scores["ROC-AUC"], spread["ROC-AUC"] = float(np.mean(areas)), float(stats.sem(areas))
     return scores, spread
 
 

@@ -31,3 +31,9 @@ def latest_text(latest: dict[str, Any]) -> str:
         f"The latest {latest['test_rows']:,} rows by {by}, predicted from "
         f"{latest['training_rows']:,} earlier ones. Go by these scores if new rows will be later."
     )
+
+
+def left_out_text(name: Any, note: str) -> str:
+    """Say on the command line why a column is no feature."""
+    hint = "" if note in ("as asked", "constant") else " --use overrules that."
+    return f"Left out {name!r}: {note}.{hint}"

@@ -13,7 +13,7 @@ import pandas as pd
 from nearkin.search.tensors import on_host
 from nearkin.table.columns.cells import spellings
 from nearkin.table.columns.inference import infer_kind
-from nearkin.table.columns.kinds import AS_ASKED, Category, Column, Groups, Ignored
+from nearkin.table.columns.kinds import AS_ASKED, Category, Column, Groups, Ignored, UsedColumn
 from nearkin.table.duplicates import linked, number_copies
 from nearkin.table.frames import listed
 from nearkin.table.model.rows import Rows, StoredTable
@@ -42,8 +42,23 @@ def by_row(given: Any, frame: pd.DataFrame, parameter: str) -> pd.Series | None:
     cells = pd.Series(given, copy=True).reset_index(drop=True).rename(None)
     if cells.isna().any():
         raise ValueError(f"{parameter} is missing in rows {listed(frame.index[cells.isna()])}.")
-    # A categorical would keep the labels of removed rows. Only a time needs its order.
-    return cells.astype(object) if parameter == "groups" and cells.dtype == "category" else cells
+    return cells.rename(_column_holding(cells, frame) if parameter == "groups" else None)
+
+
+def _column_holding(cells: pd.Series, frame: pd.DataFrame) -> Any:
+    """Name the column that an array was taken from, as in `groups=X.customer`."""
+    first = str(cells.iloc[0])
+    for name in frame.columns[
+        [str(cell) == first for cell in frame.iloc[:1].astype(object).iloc[0]]
+    ]:
+        if frame[name].astype(object).reset_index(drop=True).equals(cells.astype(object)):
+            return name
+    return None
+
+
+def has_unknown_groups(rows: Rows) -> bool:
+    """Tell whether the rows have groups that were not given for all of them."""
+    return rows.groups is not None and rows.groups.name is None and bool(rows.groups.hasnans)
 
 
 def continued(rows: Rows, more: Rows, groups: Any, time: Any) -> tuple[Rows, Rows]:
@@ -54,6 +69,10 @@ def continued(rows: Rows, more: Rows, groups: Any, time: Any) -> tuple[Rows, Row
         raise ValueError("The model was fitted with time, so the added rows need a time too.")
     if old_times is None and new_times is not None:
         raise ValueError("The stored rows have no time. Name a column as the time, or fit again.")
+    if old_times is not None and new_times is not None:
+        old, new = (_time_column(each).kind for each in (old_times, new_times))
+        if old != new:
+            raise ValueError(f"Each stored row's time is a {old}, but the added rows give a {new}.")
     return (
         rows._replace(groups=old_groups, times=old_times),
         more._replace(groups=new_groups, times=new_times),
@@ -66,7 +85,8 @@ def _continued(
     if given is None and stored is not None:
         given = stored.name
     added = by_row(given, new, parameter)
-    if stored is None and added is not None and added.name is not None and added.name in old:
+    lacking = stored is None or (stored.name is None and stored.hasnans)
+    if lacking and added is not None and added.name is not None and added.name in old:
         stored = by_row(added.name, old, parameter)
     return stored, added
 
@@ -75,6 +95,17 @@ def read_times(cells: pd.Series | None, labels: pd.Index) -> Floats | None:
     """Return a number for each row that rises with its time."""
     if cells is None:
         return None
+    column = _time_column(cells)
+    times = column.read(cells.set_axis(labels))
+    if np.isnan(times).any():
+        raise ValueError(
+            f"{column.name!r} is missing in rows {listed(labels[np.isnan(times)])}, so they have "
+            "no place in time. Drop those rows, or fill it in."
+        )
+    return times
+
+
+def _time_column(cells: pd.Series) -> UsedColumn:
     name = "time" if cells.name is None else cells.name
     column = infer_kind(name, cells)
     if isinstance(column, Category):
@@ -83,16 +114,10 @@ def read_times(cells: pd.Series | None, labels: pd.Index) -> Floats | None:
         raise ValueError(
             f"The time must be dates or numbers, but {name!r} has {listed(cells[:1].astype(str))}."
         )
-    times = column.read(cells.set_axis(labels))
-    if np.isnan(times).any():
-        raise ValueError(
-            f"{name!r} is missing in rows {listed(labels[np.isnan(times)])}, so they have no "
-            "place in time. Drop those rows, or fill it in."
-        )
-    return times
+    return column
 
 
-def group_rows(table: StoredTable, targets: Any = None) -> Grouping:
+def group_rows(table: StoredTable, targets: Any) -> Grouping:
     """Link the rows that must be held out together. Targets are class numbers or floats."""
     rows, names = table.rows, []
     numbers = np.arange(len(rows.frame))
@@ -106,7 +131,8 @@ def group_rows(table: StoredTable, targets: Any = None) -> Grouping:
         for column in table.columns
         if isinstance(column, Groups) and column.name not in names
     }
-    for name in sorted(identifiers, key=lambda name: (-identifiers[name].max(), str(name))):
+    alike = {name: _likeness(labels, targets) for name, labels in identifiers.items()}
+    for name in sorted(identifiers, key=lambda name: (-alike[name], str(name))):
         if (joined := _joined(numbers, identifiers[name])) is not None:
             numbers = joined
             names.append(name)
@@ -125,6 +151,25 @@ def without_unused_groups(columns: list[Column], used: Collection[Any]) -> list[
         else column
         for column in columns
     ]
+
+
+def _likeness(labels: Longs, targets: Any) -> float:
+    """Return the intraclass correlation: how much alike the targets of rows with one label are.
+
+    Of two identifiers that cannot both be held out, the one that gives more away is.
+    """
+    labels, targets = labels[labels >= 0], targets[labels >= 0]
+    sizes = np.bincount(labels)
+    if targets.dtype.kind == "i":  # the sum of squares of one-hot classes
+        pairs, counts = np.unique(np.column_stack([labels, targets]), axis=0, return_counts=True)
+        within = len(labels) - (counts**2 / sizes[pairs[:, 0]]).sum()
+        total = len(labels) - (np.bincount(targets) ** 2).sum() / max(len(labels), 1)
+    else:
+        within = ((targets - (np.bincount(labels, targets) / sizes)[labels]) ** 2).sum()
+        total = len(labels) * targets.var() if len(labels) else 0
+    if not total or len(sizes) == len(labels):
+        return 0.0
+    return round(float(1 - within / (len(labels) - len(sizes)) / (total / (len(labels) - 1))), 6)
 
 
 def _joined(numbers: Longs, labels: Longs) -> Longs | None:

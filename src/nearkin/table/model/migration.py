@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.files.stored_cells import pack_cell
-from nearkin.files.stored_frames import as_tuples
+from nearkin.files.stored_frames import as_tuples, pack_frame
 from nearkin.table.columns.cells import as_timestamps, is_text
 from nearkin.table.model.conformal import NO_CLASS
 
@@ -20,6 +20,9 @@ def from_version_1(contents: Plain, frame: pd.DataFrame) -> Plain:
         for column, (_, cells) in zip(contents["columns"], frame.items(), strict=True)
     ]
     rows = contents["rows"] | {"learned": len(frame), "groups": None, "times": None}
+    if "vote" in contents and "source" not in contents:  # it may have been fitted with groups
+        unknown = pd.DataFrame({"cells": pd.Series(np.nan, range(len(frame)))})
+        rows["groups"] = {"column": None, "frame": pack_frame(unknown)}
     migrated = _learned_parts(contents) | {"version": 2, "columns": columns, "rows": rows}
     migrated["parameters"] = {
         name: _parameter(each) for name, each in contents["parameters"].items()

@@ -49,6 +49,7 @@ _COLUMNS: dict[str, type[kinds.Column]] = {
     "duration": kinds.Duration,
     "groups": kinds.Groups,
     "ignored": kinds.Ignored,
+    "ignored groups": kinds.IgnoredGroups,
     "latitude": kinds.Latitude,
     "longitude": kinds.Longitude,
     "number": kinds.Number,

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from nearkin.files.stored_columns import without_hidden_values
 from nearkin.table.columns.cells import Mask, distinct, is_blank
 from nearkin.table.columns.inference import category, coded
 from nearkin.table.columns.kinds import (
@@ -79,7 +81,7 @@ def _joined_series(old: Any, new: Any, old_rows: int, new_rows: int) -> pd.Serie
         pd.Series(None, range(rows), object) if part is None else part
         for part, rows in ((old, old_rows), (new, new_rows))
     ]
-    return pd.concat(parts, ignore_index=True).rename((new if old is None else old).name)
+    return pd.concat(parts, ignore_index=True).rename(None if old is None else old.name)
 
 
 def positions_of(index: pd.Index, labels: Any) -> Longs:
@@ -108,6 +110,8 @@ def without(rows: Rows, gone: Mask) -> Rows:
             frame[name] = _without_lost_categories(rows.frame[name], gone)
             if len(frame[name].cat.categories) < len(cells.cat.categories):
                 origin = origin.undeclared(name)
+        elif isinstance(cells.dtype, pd.ArrowDtype):
+            frame[name] = pd.arrays.ArrowExtensionArray(without_hidden_values(pa.array(cells)))
     if isinstance(frame.index, pd.MultiIndex):
         frame.index = frame.index.remove_unused_levels()
     elif isinstance(frame.index, pd.CategoricalIndex):
