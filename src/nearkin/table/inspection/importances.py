@@ -19,15 +19,16 @@ from nearkin.table.model.vote import ClassVote, Vote
 from nearkin.table.ordering import content_order
 from nearkin.voting import Floats, Longs
 
-_QUERIES = 500
+_QUERIES, _FEWEST_QUERIES, _QUERY_VALUES = 500, 100, 1 << 16  # a wide table gets fewer
 _MOST_SHUFFLED = 64  # columns, one at a time; the rest are shuffled together
 
 
 def column_importances(table: StoredTable, vote: Vote) -> Floats:
     """Return the share of each column in use. The two columns of a place share theirs equally."""
     groups, count = group_rows(table, vote.row_targets).numbers, len(table.used)
-    rows = np.resize(content_order(table.values, vote.row_targets).rows, _QUERIES)
-    values, others = table.values[rows], np.random.default_rng(0).permutation(_QUERIES)
+    asked = int(np.clip(_QUERY_VALUES // count, _FEWEST_QUERIES, _QUERIES))
+    rows = np.resize(content_order(table.values, vote.row_targets).rows, asked)
+    values, others = table.values[rows], np.random.default_rng(0).permutation(asked)
     held = HeldOut.of(vote.training_set, groups).take(rows) if groups.any() else None
 
     def predicted(queries: Floats) -> Floats:
