@@ -100,7 +100,8 @@ def choose_columns(
             left_out[column.name] = reason
     left_out = _with_something_to_use(left_out, usable)
     used = [column.name not in left_out for column in usable]
-    return [left_out.get(column.name, column) for column in columns], values.T[used].T
+    values = values if all(used) else values.T[used].T
+    return [left_out.get(column.name, column) for column in columns], values
 
 
 def _with_something_to_use(left_out: dict[Any, Column], usable: list[UsedColumn]) -> dict[Any, Any]:

@@ -53,9 +53,12 @@ class _Trial:
         width, found = min(k + 1, *(fewest for _, _, _, fewest in judged)), []
         for encoder, held_out, voters, _ in judged:
             points, baseline = encoder.embed(training.values)
-            index = Index(points[voters], encoder.metric, n_jobs=n_jobs)
+            queries = points[held_out]
+            if not np.array_equal(voters, np.arange(len(points))):
+                points = points[voters]
+            index = Index(points, encoder.metric, n_jobs=n_jobs)
             own, groups = training.groups[held_out], training.groups[voters]
-            distances, nearest = nearest_outside(index, points[held_out], own, groups, width)
+            distances, nearest = nearest_outside(index, queries, own, groups, width)
             rows = voters[nearest]
             found.append((held_out, distances, rows, baseline[held_out, None] - baseline[rows]))
             del points, index
