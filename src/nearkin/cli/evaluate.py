@@ -19,7 +19,13 @@ from nearkin.cli.options import (
     show,
 )
 from nearkin.files.text import printable
-from nearkin.table.inspection.wording import latest_text, left_out_text, score_text, with_spread
+from nearkin.table.inspection.wording import (
+    latest_text,
+    left_out_text,
+    score_text,
+    separate_latest,
+    with_spread,
+)
 
 _MOST_LISTED, _MOST_CLASSES = 10, 12
 
@@ -87,9 +93,9 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield report["split"]["description"]
     yield f"The nearest {report['k']} rows vote (k). After ± is a score's standard error."
     yield from _grid("Model", with_spread(report))
-    if "latest" in report and report["latest"]["scores"] != report["scores"]:
-        yield from ("", latest_text(report["latest"]))
-        yield from _grid("Model", with_spread(report["latest"]))
+    if latest := separate_latest(report):
+        yield from ("", latest_text(latest))
+        yield from _grid("Model", with_spread(latest))
     if classes := report.get("classes"):
         yield from _grid("Class", classes)
         if len(classes) <= _MOST_CLASSES:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from nearkin.table.columns.cells import number_text
 from nearkin.table.inspection.rivals import Labelled
-from nearkin.table.inspection.wording import latest_text, with_spread
+from nearkin.table.inspection.wording import latest_text, separate_latest, with_spread
 
 _MISTAKES, _COLUMNS = 5, 12
 
@@ -18,9 +18,9 @@ def report_html(
     model: Any, report: dict[str, Any], test: Labelled, unlabelled: int, hidden: list[Any]
 ) -> str:
     scores = _scores_html(report)
-    if "latest" in report and report["latest"]["scores"] != report["scores"]:
-        scores += f'<p class="note">{escape(latest_text(report["latest"]))}</p>'
-        scores += _scores_html(report["latest"])
+    if latest := separate_latest(report):
+        scores += f'<p class="note">{escape(latest_text(latest))}</p>'
+        scores += _scores_html(latest)
     top = list(report["importances"].items())[:_COLUMNS]
     bars = "".join(
         f'<span>{escape(str(name))}</span><span class="bar" style="width:{share / top[0][1]:.0%}">'

@@ -56,12 +56,15 @@ def _stand_in(value: Any, text: str, representation: str) -> Any:
     return cell
 
 
-def _clock_parts(cell: datetime | time) -> list[Any]:
+def _zone_parts(cell: datetime | time) -> list[Any]:
     """Keep the offset as well as the zone, whose rules may differ on another machine."""
     zone = cell.tzinfo.key if isinstance(cell.tzinfo, ZoneInfo) else None
     offset = cell.utcoffset()
-    seconds = None if offset is None else offset.total_seconds()
-    return [cell.replace(tzinfo=None).isoformat(), cell.fold, seconds, zone]
+    return [None if offset is None else offset.total_seconds(), zone]
+
+
+def _clock_parts(cell: datetime | time) -> list[Any]:
+    return [cell.replace(tzinfo=None).isoformat(), cell.fold, *_zone_parts(cell)]
 
 
 def _on_clock(naive: Any, fold: int, seconds: float | None, zone: str | None) -> Any:
@@ -74,9 +77,7 @@ def _on_clock(naive: Any, fold: int, seconds: float | None, zone: str | None) ->
 
 
 def _timestamp_parts(cell: pd.Timestamp) -> list[Any]:
-    zone = cell.tzinfo.key if isinstance(cell.tzinfo, ZoneInfo) else None
-    offset = cell.utcoffset()
-    return [cell.asm8, None if offset is None else offset.total_seconds(), zone]
+    return [cell.asm8, *_zone_parts(cell)]
 
 
 def _timestamp(utc: np.datetime64, seconds: float | None, zone: str | None) -> pd.Timestamp:

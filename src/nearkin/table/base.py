@@ -21,7 +21,7 @@ from nearkin.table.columns.selection import choose_columns
 from nearkin.table.frames import as_frame
 from nearkin.table.model import updates
 from nearkin.table.model.encoder_updates import Update
-from nearkin.table.model.grouping import has_unknown_groups, without_unused_groups
+from nearkin.table.model.grouping import is_incomplete, without_unused_groups
 from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.voting import Floats
 
@@ -157,7 +157,7 @@ class TableModel(BaseEstimator, Generic[Fitted]):
                 stacklevel=4,
             )
         relearn = relearn or updates.calls_for_relearning(after, targets)
-        if relearn and has_unknown_groups(after.rows):
+        if relearn and is_incomplete(after.rows.groups):
             relearn = False
             warnings.warn(
                 "The added rows call for learning again, but the model does not know the groups "

@@ -45,8 +45,12 @@ def runs_of_equal(columns: Sequence[NDArray[Any]], rows: int) -> tuple[Longs, Lo
 
 def number_equal(columns: Sequence[NDArray[Any]], rows: int) -> Longs:
     """Number the distinct rows from 0."""
-    order, starts = runs_of_equal(columns, rows)
-    numbers = np.empty(rows, np.int64)
+    return number_runs(*runs_of_equal(columns, rows))
+
+
+def number_runs(order: Longs, starts: Longs) -> Longs:
+    """Return the run that each row is in, given what `runs_of_equal` returns."""
+    numbers = np.empty(len(order), np.int64)
     numbers[order] = np.arange(len(starts) - 1).repeat(np.diff(starts))
     return numbers
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, TypeVar
 
-import joblib
+import joblib  # not on first use, when a fork could leave its import lock held
 import numpy as np
 from numpy.typing import NDArray
 

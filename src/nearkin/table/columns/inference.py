@@ -12,7 +12,6 @@ from nearkin.table.columns.cells import (
     as_numbers,
     as_timestamps,
     distinct,
-    is_blank,
     is_text,
     plain,
     spelling,
@@ -153,7 +152,7 @@ def _written_out(name: Any, cells: pd.Series) -> Quantity | None:
     """Recognise text that is nearly all numbers or ISO dates. `007` is no number."""
     codes, levels = spellings(cells, cased=False)
     dated = np.array([bool(_ISO_DATE.match(level)) for level in levels])[codes]
-    present = ~is_blank(cells)
+    present = np.array([level != "" for level in levels])[codes]
     dates = 2 * dated.sum() > present.sum()
     if not present.any() or (not dates and any(map(_PADDED.match, levels))):
         return None

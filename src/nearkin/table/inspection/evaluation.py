@@ -79,15 +79,15 @@ def evaluate(
         made = splits.forward_splits(times, numbers, folds or 1, seed)
     if min(len(split.train) for split in made) < 2:
         raise ValueError("Too few rows are left to fit once a group, or a time, is held out.")
-    tests = [trial.rows.take(split.test) for split in made]
-    scored = _scored(model, trial, made, tests, numbers[np.r_[*(s.test for s in made)]], seed)
-    report = _report(model, trial.rows.take(made[0].train), tests[0], scored)
+    scored = _scored(model, trial, made, numbers, seed)
+    train, test = (trial.rows.take(part) for part in made[0])
+    report = _report(model, train, test, scored)
     report["split"] = _how_split(len(made), seed, grouping, table, scored)
     if times is not None and len(made) == 1:
         report["latest"] = _as_latest(trial.time, scored)
     elif latest := _latest(base.clone(model), trial, table, times, numbers, seed):
         report["latest"] = latest
-    return Evaluation(report, tests[0], numbers)
+    return Evaluation(report, test, numbers)
 
 
 def evaluate_on(
@@ -107,9 +107,9 @@ def evaluate_on(
         raise ValueError(
             f"All the test rows {seen}, so none is a new case.{_hint(grouping.columns)}"
         )
-    test, everything = test.take(new), Split(np.arange(known), np.empty(0, np.int64))
+    test = test.take(new)
     results = _results(model, train, test.X, groups)
-    scored = _summary([results], [test], [everything], grouping.numbers[known:][new], seed)
+    scored = _summary([results], [test], known, grouping.numbers[known:][new], seed)
     description = f"Fitted on {known:,} rows, and scored on {new.sum():,} rows of the test table."
     if not new.all():
         description += f" Set aside {(~new).sum():,} more, which {seen}.{_hint(grouping.columns)}"
@@ -136,26 +136,22 @@ def _results(model: Predictor, train: Labelled, asked: pd.DataFrame, groups: Any
 
 
 def _scored(
-    model: Predictor,
-    trial: _Trial,
-    made: list[Split],
-    tests: list[Labelled],
-    groups: Longs,
-    seed: int,
+    model: Predictor, trial: _Trial, made: list[Split], groups: Longs, seed: int
 ) -> dict[str, Any]:
     """Fit `model` on the first split and a clone on each other, and score them all together."""
-    results = []
+    results, tests = [], [trial.rows.take(split.test) for split in made]
     for number, (split, test) in enumerate(zip(made, tests, strict=True)):
         own = base.clone(model) if number else model
         given = trial.fit(own, split.train)
         results.append(_results(own, trial.rows.take(split.train), test.X, given))
-    return _summary(results, tests, made, groups, seed)
+    tested = np.concatenate([split.test for split in made])
+    return _summary(results, tests, len(made[0].train), groups[tested], seed)
 
 
 def _summary(
     results: list[dict[str, Any]],
     tests: list[Labelled],
-    made: list[Split],
+    training_rows: int,
     groups: Longs,
     seed: int,
 ) -> dict[str, Any]:
@@ -174,7 +170,7 @@ def _summary(
         for name, each in pooled.items()
     }
     return {
-        "training_rows": len(made[0].train),
+        "training_rows": training_rows,
         "test_rows": len(truth),
         "scores": {name: own for name, (own, _) in found.items()},
         "spread": {name: spread for name, (_, spread) in found.items()},
@@ -267,8 +263,7 @@ def _latest(
         return None
     if np.ptp(times[split.train]) == 0:  # of two dates, the first has nothing to look forward to
         trial = trial._replace(time=None)
-    test = trial.rows.take(split.test)
-    return _as_latest(column, _scored(model, trial, [split], [test], groups[split.test], seed))
+    return _as_latest(column, _scored(model, trial, [split], groups, seed))
 
 
 def _as_latest(column: Any, scored: dict[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,12 @@ def with_spread(scored: dict[str, Any]) -> dict[str, dict[str, str]]:
     }
 
 
+def separate_latest(report: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the scores on the latest rows, unless there are none or they are the main ones."""
+    latest = report.get("latest")
+    return latest if latest and latest["scores"] != report["scores"] else None
+
+
 def latest_text(latest: dict[str, Any]) -> str:
     by = "time" if latest["column"] is None else repr(latest["column"])
     return (

@@ -56,9 +56,9 @@ def _column_holding(cells: pd.Series, frame: pd.DataFrame) -> Any:
     return None
 
 
-def has_unknown_groups(rows: Rows) -> bool:
-    """Tell whether the rows have groups that were not given for all of them."""
-    return rows.groups is not None and rows.groups.name is None and bool(rows.groups.hasnans)
+def is_incomplete(given: pd.Series | None) -> bool:
+    """Tell whether groups or times came as arrays, and not for all the rows."""
+    return given is not None and given.name is None and bool(given.hasnans)
 
 
 def continued(rows: Rows, more: Rows, groups: Any, time: Any) -> tuple[Rows, Rows]:
@@ -85,7 +85,7 @@ def _continued(
     if given is None and stored is not None:
         given = stored.name
     added = by_row(given, new, parameter)
-    lacking = stored is None or (stored.name is None and stored.hasnans)
+    lacking = stored is None or is_incomplete(stored)
     if lacking and added is not None and added.name is not None and added.name in old:
         stored = by_row(added.name, old, parameter)
     return stored, added
@@ -131,8 +131,10 @@ def group_rows(table: StoredTable, targets: Any) -> Grouping:
         for column in table.columns
         if isinstance(column, Groups) and column.name not in names
     }
-    alike = {name: _likeness(labels, targets) for name, labels in identifiers.items()}
-    for name in sorted(identifiers, key=lambda name: (-alike[name], str(name))):
+    ranked = list(identifiers)
+    if len(ranked) > 1:
+        ranked.sort(key=lambda name: (-_likeness(identifiers[name], targets), str(name)))
+    for name in ranked:
         if (joined := _joined(numbers, identifiers[name])) is not None:
             numbers = joined
             names.append(name)

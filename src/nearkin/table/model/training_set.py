@@ -13,7 +13,7 @@ from nearkin.neighbors.groups import nearest_outside
 from nearkin.search.index import Index
 from nearkin.search.runtime.threads import spans
 from nearkin.table.columns.encoder import Encoder
-from nearkin.table.ordering import content_order, runs_of_equal
+from nearkin.table.ordering import content_order, number_runs, runs_of_equal
 from nearkin.voting import Floats, Longs
 
 _TIED = 1e-9  # distances this close differ only by rounding
@@ -60,7 +60,7 @@ class TrainingSet:
         return combine.reduceat(amounts[self.members], self.starts[:-1])
 
     def uniques_by_row(self) -> Longs:
-        return np.arange(len(self.counts)).repeat(self.counts)[np.argsort(self.members)]
+        return number_runs(self.members, self.starts)
 
     def members_of(self, uniques: Longs) -> tuple[Longs, Longs]:
         """Return the rows of some unique rows, and for each which of those it belongs to."""

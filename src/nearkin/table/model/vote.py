@@ -20,7 +20,7 @@ class Neighbours(NamedTuple):
 
     voters: Voters
     weights: Floats  # they sum to 1 for each query
-    targets: Any  # class numbers, or the mean target of each unique row's voting rows
+    targets: Any  # for a value, the mean target of each unique row's voting rows
     baselines: Floats  # of the queries
 
 
@@ -77,15 +77,12 @@ class Vote:
         return [held.by_part(self.row_weights)]
 
     def _voting(self, voters: Voters, held: HeldOut | None, own: Any) -> tuple[Floats, Any]:
-        """Return the sample weight and the target of the rows that vote, in each unique row."""
-        raise NotImplementedError
-
-    def _outside(self, voters: Voters, held: HeldOut | None, own: Any) -> Floats:
+        """Return the sample weight of each unique row's voting rows, and any mean target."""
         sample_weights = self.sample_weights[voters.uniques]
         if held is None:
-            return sample_weights
+            return sample_weights, None
         inside = held.take(voters.asked).within_group(own[0], voters.uniques)
-        return np.maximum(sample_weights - inside, 1e-12 * sample_weights)
+        return np.maximum(sample_weights - inside, 1e-12 * sample_weights), None
 
 
 class ClassVote(Vote):
@@ -111,9 +108,6 @@ class ClassVote(Vote):
 
     def decide(self, outputs: Floats) -> Longs:
         return outputs.argmax(axis=1)
-
-    def _voting(self, voters: Voters, held: HeldOut | None, own: Any) -> tuple[Floats, Any]:
-        return self._outside(voters, held, own), None
 
 
 class ValueVote(Vote):
@@ -156,7 +150,8 @@ class ValueVote(Vote):
         return [*super()._by_part(held), held.by_part(self._above * self.row_weights)]
 
     def _voting(self, voters: Voters, held: HeldOut | None, own: Any) -> tuple[Floats, Any]:
-        sample_weights, sums = self._outside(voters, held, own), self._sums[voters.uniques]
+        sample_weights, _ = super()._voting(voters, held, own)
+        sums = self._sums[voters.uniques]
         if held is not None:
             sums = sums - held.take(voters.asked).within_group(own[1], voters.uniques)
         return sample_weights, self.lows[voters.uniques] + sums / sample_weights
