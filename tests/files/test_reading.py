@@ -60,7 +60,7 @@ FORMS = {
     "thousands": lambda: text_of(with_mass("{:,.0f}")),
     "currency": lambda: text_of(with_mass("${:,.2f} ")),
     "euros": lambda: text_of(with_mass("{:_.0f} €"), sep=";", decimal=",").replace("_", "."),
-    "percent": lambda: text_of(with_mass("{}%")),
+    "percent": lambda: text_of(with_mass("{:.0%}")),
     **{
         f"dates as {form}": lambda form=form: text_of(date_format=form)
         for form in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%Y", "%B %d, %Y", "%Y/%m/%d 00:00")
@@ -101,7 +101,7 @@ def test_every_form_reads_as_the_clean_file(read, form):
         (["1 234,5", "12", ",5"], [1234.5, 12, 0.5]),
         (["12,34,567", "1'000"], [1234567, 1000]),
         (["0.45", "50%", "0.6"], [0.45, 0.5, 0.6]),
-        (["45", "50%"], [45, 50]),
+        (["45%", "2%", "0.5%"], [0.45, 0.02, 0.005]),
         (["39.1 mm", "?", "40mm"], [39.1, np.nan, 40]),
         (["39 mm", "4 cm"], ["39 mm", "4 cm"]),
         (["1.234", "2.345"], [1.234, 2.345]),
@@ -127,7 +127,7 @@ def test_what_a_column_holds(read, cells, expected):
         ("a,b\n03/04/2025,x\n", "line 2, column 'a': '03/04/2025' .* --dates"),
         ("a,b\n13/04/2025,x\n14/04/2025,x\n04/13/2025,x\n", "line 4, .* order dmy"),
         ("a,b\n2025-02-30,x\n", "line 2, .* no date"),
-        ("a,b\n1,x\n2,x\n14.6 9,x\n", "line 4, column 'a': '14.6 9' is not a number"),
+        ("a,b\n1,x\n2,x\n14.6 9,x\n" + "3,x\n" * 17, "line 4, column 'a': '14.6 9' is not a number"),
         ('a,b\n1.5,x\n2.5,x\n"3,5",x\n', "line 4, .* decimal mark"),
         ("a,b\n$1,x\n€2,x\n", "line 3, .* another currency"),
         ("a,b\n1,x\nA,b\n2,y\n", "line 3 repeats the header"),
@@ -191,6 +191,6 @@ def test_skipped_lines_and_other_sheets_are_named(read):
 
 @pytest.mark.parametrize("pack", [gzip.compress, lambda raw: zipped("[Content_Types].xml", raw)])
 def test_a_small_archive_of_something_huge_is_refused(read, monkeypatch, pack):
-    monkeypatch.setattr("nearkin.files.sources.UNPACKING_ALLOWANCE", 1 << 20)
+    monkeypatch.setattr("nearkin.files.formats.sources.UNPACKING_ALLOWANCE", 1 << 20)
     with pytest.raises(ValueError, match="unpacks to more than"):
         read(pack(b"0,0\n" * (1 << 21)))

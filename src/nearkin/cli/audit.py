@@ -19,16 +19,14 @@ def audit(
     Example: nearkin audit examples/penguins.csv --target sex --top 10
     """
     from nearkin.cli import models, tables
-    from nearkin.files.writing import Block, beside
+    from nearkin.files.writing import Block, as_cells, beside
     from nearkin.table.inspection.audit import USUAL_K, audit_report
 
     writing.check(source)
     model = models.predictor(source, learning, reading)
     report = audit_report(model._fitted(), USUAL_K)
     rows = tables.stored_frame(model).iloc[report.index[:top]]
-    writing.write(
-        [beside(Block(list(map(str, rows)), rows, rows.columns), report[:top], first=True)]
-    )
+    writing.write([beside(Block(list(map(str, rows)), as_cells(rows)), report[:top], first=True)])
     say(
         f"Of {len(report):,} rows, {report.contradicted.sum():,} are contradicted by their "
         f"neighbours, and {report.conflicting_duplicate.sum():,} by a duplicate."

@@ -38,7 +38,7 @@ def explain(
         check_apart(output, source, new)
     model = models.predictor(source, learning, reading)
     (table,) = tables.read_new(model, new, reading, whole=True)
-    asked = tables.pick(table, lines).values
+    asked = tables.pick(table, lines)
     if not lines and not as_json and len(asked) > _BY_DEFAULT:
         say(f"Explaining the first {_BY_DEFAULT} of {len(asked):,} rows. Choose others with --row.")
         asked = asked[:_BY_DEFAULT]

@@ -19,6 +19,7 @@ from nearkin.table.columns.names import names_an_identifier
 from nearkin.table.columns.selection import is_repeating_identifier
 from nearkin.table.frames import listed
 from nearkin.table.inspection.wording import left_out_text
+from nearkin.table.model.source import Source
 from nearkin.table.predictor import Predictor
 
 
@@ -39,15 +40,12 @@ class Job(NamedTuple):
 
 
 def overruled(table: Table, ignore: list[str] | None, use: list[str] | None) -> dict[Any, str]:
-    """Obey --ignore and --use, and keep what was read as text from being taken for numbers."""
+    """Obey --ignore and --use."""
     values, kinds = table.values, {}
-    for name, reading in table.readings.items():
-        if reading.kind == "text" and not isinstance(infer_kind(name, values[name]), Category):
-            kinds[name] = "category"
     for name in _columns(use, table):
         column = infer_kind(name, values[name])
         if type(column) in (Number, Date, Category):
-            kinds.setdefault(name, "category" if names_an_identifier(name) else column.kind)
+            kinds[name] = "category" if names_an_identifier(name) else column.kind
     return kinds | dict.fromkeys(_columns(ignore, table), "ignored")
 
 
@@ -100,8 +98,7 @@ def unfitted(table: Table, learning: Learning) -> Job:
         groups = numbers
     X = X.drop(columns=dropped)
     model = kind(columns={name: each for name, each in columns.items() if name in X} or None)
-    readings = {name: each for name, each in table.readings.items() if name not in dropped}
-    model.source_ = {"target": target, "readings": readings}
+    model.source_ = Source(target, {n: own for n, own in table.schema.items() if n not in dropped})
     return Job(model, X, y, groups, time, dropped)
 
 
@@ -181,4 +178,4 @@ def predictor(source: str, learning: Learning, reading: Input) -> Any:
 
 
 def target_of(model: Any) -> Any:
-    return getattr(model, "source_", {}).get("target")
+    return model.source_.target if hasattr(model, "source_") else None

@@ -86,27 +86,42 @@ class Input:
     header_line: Annotated[int | None, Option(min=1, help="The line that the names are on.")] = None
     sheet: Annotated[str | None, Option(help="A workbook's sheet: its name or number.")] = None
     encoding: Annotated[str | None, Option(help="Such as utf-8 or cp1250.")] = None
-    delimiter: Annotated[str | None, Option(help="One character, or 'tab'.")] = None
+    delimiter: Annotated[str | None, Option(help="One character, tab or space.")] = None
     decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None
-    dates: Annotated[str | None, Option(metavar="dmy|mdy", help="Day or month first.")] = None
+    dates: Annotated[str | None, Option(metavar="dmy|mdy|ymd", help="The order in dates.")] = None
     missing: Annotated[
-        list[str] | None, Option(metavar="VALUE", help="Text for a missing value. Repeatable.")
+        list[str] | None, Option(metavar="VALUE", help="A value that means missing. Repeatable.")
     ] = None
     text: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Read a column as text. Repeatable.")
     ] = None
+    number: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read a column as numbers. Repeatable.")
+    ] = None
 
     def options(self) -> Options:
-        delimiter = "\t" if self.delimiter in ("tab", r"\t") else self.delimiter
-        marks = delimiter, self.decimal, self.dates, self.missing or (), self.text or ()
-        return Options(self.header_line or not self.no_header, self.sheet, self.encoding, *marks)
+        return Options(
+            header=self.header_line or not self.no_header,
+            sheet=self.sheet,
+            encoding=self.encoding,
+            delimiter={"tab": "\t", r"\t": "\t", "space": " "}.get(
+                self.delimiter or "", self.delimiter
+            ),
+            decimal=self.decimal,
+            dates=self.dates,
+            missing=self.missing or (),
+            text=self.text or (),
+            number=self.number or (),
+        )
 
 
 @dataclasses.dataclass
 class Output:
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="Write here: .csv, .tsv, .xlsx, .parquet or .jsonl."),
+        Option(
+            "--output", "-o", help="Write here: .csv, .tsv, .xlsx, .parquet, .feather or .jsonl."
+        ),
     ] = None
     json: Annotated[bool, Option("--json", help="Print JSON Lines instead of CSV.")] = False
     escape: Annotated[
@@ -129,9 +144,9 @@ class Output:
     @property
     def is_typed(self) -> bool:
         """Whether the format gives each value a type, as JSON and Parquet do."""
-        from nearkin.files.writing import format_of
+        from nearkin.files.writing import TYPED_FORMATS, format_of
 
-        return self.json if self._path is None else format_of(self._path) in (".jsonl", ".parquet")
+        return self.json if self._path is None else format_of(self._path) in TYPED_FORMATS
 
     def write(self, blocks: Any) -> None:
         from nearkin.files.writing import write_blocks
@@ -175,7 +190,8 @@ def check_model_output(output: Path, *inputs: Any) -> None:
 
 
 def _names_a_table(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".gz", ".zip")
+    workbooks, columnar = (".xlsx", ".xls", ".ods"), (".parquet", ".feather", ".arrow")
+    return path.suffix.lower() in (".csv", ".tsv", *workbooks, *columnar, ".gz", ".zip")
 
 
 def check_apart(output: Path, *inputs: Any) -> None:

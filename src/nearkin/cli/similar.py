@@ -35,9 +35,10 @@ def similar(
     import pandas as pd
 
     from nearkin.cli import models, tables
-    from nearkin.files.tables import read_whole
+    from nearkin.files.tables import Expected, read_whole
     from nearkin.files.writing import beside
     from nearkin.table.frames import listed
+    from nearkin.table.model.source import for_new_rows
 
     writing.check(table, new)
     stored = tables.read(table, reading)
@@ -47,15 +48,15 @@ def similar(
     columns, wanted = models.overruled(stored, ignore, use), _pairs(where, stored.values) or None
     if new is not None:
         like = {
-            name: stored.readings.get(name)
-            for name in stored.values
+            name: for_new_rows(schema, stored.values[name])
+            for name, schema in stored.schema.items()
             if columns.get(name) != "ignored"
         }
-        other = read_whole(new, reading.options(), say, like)
+        other = read_whole(new, reading.options(), say, Expected(like, every_row=True))
         if absent := [name for name in like if name not in other.values]:
             say(f"{new} lacks {listed(absent)}, so rows are compared on the other columns.")
             columns |= dict.fromkeys(absent, "ignored")
-    asked = tables.pick(stored if new is None else other, lines).values
+    asked = tables.pick(stored if new is None else other, lines)
     model = nearkin.Lookalikes(
         weights={name: float(each) for name, each in weights.items()}, columns=columns
     ).fit(stored.values)
@@ -66,7 +67,7 @@ def similar(
     block = tables.to_write(stored, positions, typed=writing.is_typed)
     ours = {
         "query_row": asked.index.repeat(counts),
-        "row": block.frame.index,
+        "row": stored.values.index[positions],
         "distance": np.concatenate([np.empty(0), *(why._distances for why in found)]),
     }
     writing.write([beside(block, pd.DataFrame(ours), first=True)])

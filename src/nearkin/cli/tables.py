@@ -1,25 +1,29 @@
-"""From files to tables, and to rows that a fitted model can take."""
+"""From files to tables, to rows that a fitted model can take, and back to files."""
 
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from nearkin.cli.options import Input, say
-from nearkin.files.contents import Reading
-from nearkin.files.tables import Table, read_blocks, read_whole
+from nearkin.files.cells import is_text
+from nearkin.files.tables import Expected, Table, read_blocks, read_whole
 from nearkin.files.text import find_column
 from nearkin.files.writing import Block
-from nearkin.table.columns.inference import infer_kind
-from nearkin.table.columns.kinds import Constant, Levelled, Number, UsedColumn
-
-_AS_READ = {"duration": "time", "latitude": "number", "longitude": "number"}
+from nearkin.table.columns.written import Written
+from nearkin.table.model.source import expected_schema
 
 
 def read(path: str, reading: Input) -> Table:
     table = read_whole(path, reading.options(), say)
     if table.values.empty:
         raise ValueError(f"{path} has column names, but no rows.")
+    # What was read as text stays text, where a model would take such strings for numbers.
+    for name, schema in table.schema.items():
+        if schema.kind == "text" and Written.of(table.values[name]).schema():
+            table.values[name] = table.values[name].astype("category")
     return table
 
 
@@ -30,30 +34,17 @@ def stored_frame(model: Any) -> pd.DataFrame:
 def read_new(
     model: Any, path: str, reading: Input, *, whole: bool = False, target: Any = None
 ) -> Iterator[Table]:
-    """Read the model's columns, and any `target`, as they were read in training."""
+    """Read the model's columns, and any `target`, under the schema of its training table."""
     stored = model._fitted().table
-    readings = getattr(model, "source_", {}).get("readings", {})
-    like: dict[str, Any] = {}
-    for column in stored.columns:
-        name = str(column.name)
-        known = Reading(*readings[name]) if name in readings else None
-        if isinstance(column, UsedColumn):
-            like[name] = known or _reading_for(column)
-        elif isinstance(column, Constant) and stored.rows.frame[column.name].notna().any():
-            like[name] = known or _reading_for(infer_kind(name, stored.rows.frame[column.name]))
-        elif whole:  # kept only for display
-            like[name] = Reading("text") if known is None or known.kind == "text" else None
-        elif isinstance(column, Constant):  # it was empty, so any cell is a change
-            like[name] = Reading("text")
-    needed = [str(column.name) for column in stored.used]
-    if target is not None:
-        like[target] = Reading(*readings[target]) if target in readings else None
-        needed.append(target)
+    schema = expected_schema(stored, getattr(model, "source_", None), target, displayed=whole)
+    expected = Expected(schema, every_row=target is None)
+    needed = [str(column.name) for column in stored.used] + [target] * (target is not None)
     names = {str(column.name): column.name for column in stored.columns}
-    for table in read_blocks(path, reading.options(), say, like, whole=whole):
-        for name in set(needed) - set(table.values):
+    given = path, reading.options(), say, expected
+    for table in [read_whole(*given)] if whole else read_blocks(*given):
+        for name in (name for name in needed if name not in table.values):
             try:
-                find_column(name, table.cells)
+                find_column(name, table.cells.column_names)
             except ValueError as error:
                 raise ValueError(f"{path} lacks a training column. {error}") from None
         values = table.values.rename(columns=names)
@@ -63,30 +54,26 @@ def read_new(
         )
 
 
-def _reading_for(column: UsedColumn) -> Reading:
-    """Say how to read a column of a model that was fitted in Python."""
-    if isinstance(column, Levelled):
-        return Reading("text", keeps_na="na" in map(str.lower, column.levels))
-    if isinstance(column, Number) and column.from_text:  # the model allows for odd cells
-        return Reading("text")
-    return Reading(_AS_READ.get(column.kind, column.kind))
-
-
-def to_write(table: Table, rows: Any = slice(None), *, typed: bool = False) -> Block:
+def to_write(table: Table, rows: Any = None, *, typed: bool = False) -> Block:
     """Return rows, by position, as they were written; or if `typed`, with numbers as numbers."""
-    kinds, cells = {name: own.kind for name, own in table.readings.items()}, table.cells.iloc[rows]
-    numbers = [name for name, kind in kinds.items() if kind == "number" and typed]
-    for name in numbers:
-        cells[name] = table.values[name].array[rows]
-    return Block(table.header, cells, {name for name, kind in kinds.items() if kind == "text"})
+    cells, kinds = table.cells, {name: own.kind for name, own in table.schema.items()}
+    if typed:
+        fields, columns = list(cells.schema), cells.columns
+        for number, field in enumerate(fields):
+            written = is_text(field.type) or pa.types.is_union(field.type)
+            if written and kinds.get(field.name) == "number":
+                columns[number] = pa.array(table.values[field.name], from_pandas=True)
+                fields[number] = pa.field(field.name, columns[number].type)
+        cells = pa.table(columns, schema=pa.schema(fields, cells.schema.metadata))
+    untyped = {name for name in cells.column_names if kinds.get(name) != "text"}
+    cells = cells if rows is None else cells.take(np.asarray(rows, np.int64))
+    return Block(table.header, cells, () if table.typed or typed else untyped)
 
 
-def pick(table: Table, lines: list[int] | None) -> Table:
-    if absent := [line for line in lines or () if line not in table.cells.index]:
-        first, last = table.cells.index[[0, -1]]
-        raise ValueError(f"No row is on line {absent[0]}. They run from line {first} to {last}.")
-    return (
-        table._replace(cells=table.cells.loc[lines], values=table.values.loc[lines])
-        if lines
-        else table
-    )
+def pick(table: Table, lines: list[int] | None) -> pd.DataFrame:
+    """Return the values on these lines, or all of them."""
+    index = table.values.index
+    if absent := [line for line in lines or () if line not in index]:
+        span = f"They run from line {index[0]} to {index[-1]}." if len(index) else "There are none."
+        raise ValueError(f"No row is on line {absent[0]}. {span}")
+    return table.values.loc[lines] if lines else table.values

@@ -2,30 +2,43 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
-from nearkin.files.contents import Reading, read_contents
-from nearkin.files.layout import find_layout
-from nearkin.files.options import MOST_CELLS, MOST_COLUMNS, Options, Say
-from nearkin.files.sources import UNREADABLE, Source, open_source
+from nearkin.files.cells import Grid, joined
+from nearkin.files.formats.sources import DAMAGE, Source, open_source
+from nearkin.files.layout.body import grids_of
+from nearkin.files.options import Options, Say, check_size, option
+from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.columns import CellError, Columns
+from nearkin.files.schema.inference import Survey, infer_schema
 from nearkin.files.text import find_column, name_key, printable
 
-_BLOCK_CELLS = 1 << 18
+# A block has rows enough to outweigh the work that it takes for each column, however many.
+_BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 1 << 19, 1024
+_MOST_NOTES = 5
 
 
 class Table(NamedTuple):
-    """Both frames are indexed by line, and have the same unique column names."""
+    """`cells` and `values` have the same rows, and unique column names."""
 
-    cells: pd.DataFrame
-    values: pd.DataFrame
+    cells: pa.Table  # every column, as the file has it
+    values: pd.DataFrame  # the columns that were asked for, indexed by line
     header: list[str]  # as typed
-    readings: dict[str, Reading]
+    schema: dict[str, ColumnSchema]
+    typed: bool  # whether the format gives each cell a type
+
+
+class Expected(NamedTuple):
+    """The columns to read, each under its schema from training, or None if it has none."""
+
+    schema: Mapping[str, ColumnSchema | None]
+    every_row: bool = False  # whether a last row that may be totals is wanted too
 
 
 def read_table(
@@ -37,10 +50,11 @@ def read_table(
     delimiter: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
-    missing: Sequence[str] = (),
+    missing: Sequence[Any] = (),
     text: Sequence[str] = (),
+    number: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Read CSV, TSV, compressed CSV, xlsx, Parquet or JSON Lines into a pandas frame.
+    """Read delimited text, a workbook, Parquet, Feather or JSON into a pandas frame.
 
     Whatever is ambiguous or damaged raises a `ValueError` that names its line and column. Lines
     that are skipped, such as a title, are named in a warning.
@@ -51,123 +65,180 @@ def read_table(
     header : bool or int, default True
         Whether there are column names, or the line that they are on, counting from 1.
     sheet : str or int, optional
-        A workbook's sheet, by name or counting from 1. By default the first.
+        A workbook's sheet, by name or counting from 1. By default the first that is not hidden.
     encoding, delimiter : str, optional
         By default these are detected.
     decimal : {".", ","}, optional
-    dates : {"dmy", "mdy"}, optional
+    dates : {"dmy", "mdy", "ymd"}, optional
         These two are needed only where the file leaves them in doubt.
-    missing : list of str
-        More spellings of a missing value.
-    text : list of str
-        Columns to keep as text.
+    missing : list, optional
+        More values that stand for a missing one. `-99.9` finds `-99.90` too, in any format.
+    text, number : list of str, optional
+        Columns to keep as text, and to read as numbers, whatever their cells look like.
     """
-    lists = ([each] if isinstance(each, str) else each for each in (missing, text))
+    lists = (
+        [str(item) for item in (each if pd.api.types.is_list_like(each) else [each])]
+        for each in (missing, text, number)
+    )
     notes: list[str] = []
     table = read_whole(
         path, Options(header, sheet, encoding, delimiter, decimal, dates, *lists), notes.append
     )
     for note in notes:
         warnings.warn(printable(note), stacklevel=2)
-    return table.values.reset_index(drop=True)
+    table.values.index = pd.RangeIndex(len(table.values))
+    return table.values
 
 
-def read_whole(path: Any, options: Options, say: Say, like: Any = None) -> Table:
-    (table,) = read_blocks(path, options, say, like, whole=True)
-    return table
+def read_whole(path: Any, options: Options, say: Say, expected: Expected | None = None) -> Table:
+    with _opened(path, options, say, expected) as file:
+        parts, rows = [], 0
+        for grid in file.grids(whole=True):
+            parts.append(grid)
+            check_size(rows := rows + len(grid.lines), grid.cells.num_columns)
+        block = file.block(joined(parts))
+        return file.table(block, file.schema(block.columns.surveys(file.markers), block))
 
 
-def read_blocks(
-    path: Any,
-    options: Options,
-    say: Say,
-    like: Mapping[str, Reading | None] | None = None,
-    *,
-    whole: bool = False,
-) -> Iterator[Table]:
-    """Yield the table a block at a time. With `like`, only those columns are read, and that way."""
-    name, shown = "Standard input" if path == "-" else os.fspath(path), set[str]()
+def read_blocks(path: Any, options: Options, say: Say, expected: Expected) -> Iterator[Table]:
+    """Yield the table a block at a time, all under one schema.
+
+    A first pass over the file settles what training left open, so where the blocks end changes
+    no value.
+    """
+    with _opened(path, options, say, expected) as file:
+        surveys, count = dict[str, Survey](), 0
+        for grid in _resized(file.grids(whole=False)):
+            block, count = file.block(grid), count + 1
+            for name, survey in block.columns.surveys(file.markers).items():
+                surveys.setdefault(name, Survey(declared=True)).add(survey)
+        schema = file.schema(surveys, block)
+        again = map(file.block, _resized(file.grids(whole=False)))
+        yield from (file.table(each, schema) for each in ([block] if count == 1 else again))
+
+
+def _resized(grids: Iterable[Grid]) -> Iterator[Grid]:
+    """Join and cut grids into blocks of one size, as far as their types agree."""
+    held, empty = None, True
+    for grid in grids:
+        if held is not None and held.cells.schema == grid.cells.schema:
+            grid = joined([held, grid])
+        elif held is not None and len(held.lines):
+            yield held
+        size = max(_BLOCK_CELLS // max(grid.cells.num_columns, 1), _FEWEST_BLOCK_ROWS)
+        whole = len(grid.lines) // size * size
+        yield from (grid.slice(start, start + size) for start in range(0, whole, size))
+        held, empty = grid.slice(whole, len(grid.lines)), empty and not len(grid.lines)
+    if held is not None and (empty or len(held.lines)):
+        yield held
+
+
+@contextmanager
+def _opened(path: Any, options: Options, say: Say, expected: Expected | None) -> Iterator["_File"]:
+    """Within the block, each error and note names the file. A note is said once."""
+    name, said = "Standard input" if path == "-" else os.fspath(path), set[str]()
 
     def note(message: str) -> None:
-        say(f"{name}: {message}")
+        if message not in said:
+            said.add(message)
+            say(f"{name}: {message}")
 
     try:
         with ExitStack() as stack:
-            source = open_source(path, options, note, stack)
-            blocks = _blocks(source, options, note)
-            known = {column: reading for column, reading in (like or {}).items() if reading}
-            for number, (header, cells) in enumerate([_joined(blocks)] if whole else blocks):
-                cells.columns = _names(header, like or {}, note if number == 0 else lambda _: None)
-                for text in options.text if like is None else ():
-                    find_column(text, cells)
-                wanted = cells if like is None else cells[[each for each in cells if each in like]]
-                values, readings = read_contents(
-                    wanted, options, note, source.delimiter, known, shown
-                )
-                yield Table(cells, values, header, readings)
-    except (*UNREADABLE, pa.ArrowException) as error:
+            yield _File(open_source(path, options, note, stack), options, note, expected)
+    except UnicodeDecodeError as error:
+        near = error.object[max(error.start - 20, 0) : error.end + 10]
+        raise ValueError(
+            f"{name} is not all {error.encoding}, near {near.decode('ascii', 'replace')!r}. Name "
+            f"its encoding with {option('encoding', 'NAME')}."
+        ) from None
+    except (*DAMAGE, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
         raise ValueError(f"{name} is damaged or cut short: {error}") from None
     except ValueError as error:
         raise ValueError(f"{name}{',' * str(error).startswith('line')} {error}") from None
 
 
-def _blocks(source: Source, options: Options, say: Say) -> Iterator[tuple[list[str], pd.DataFrame]]:
-    """Yield the header and some cells; at least once, even if there are no rows."""
-    if source.parquet is not None:
-        yield from _parquet_blocks(source.parquet)
-    elif source.rows is not None:
-        header, rows = find_layout(source.rows, options, say, delimited=bool(source.delimiter))
-        size, dtype = max(_BLOCK_CELLS // len(header), 1), "str" if source.delimiter else object
-        block = list(islice(rows, size))
-        while True:
-            lines, cells = [line for line, _ in block], [own for _, own in block]
-            yield header, pd.DataFrame(cells, pd.Index(lines, int), range(len(header)), dtype)
-            if not (block := list(islice(rows, size))):
-                return
-    elif source.records is not None:
-        names: dict[str, None] = {}
-        while records := dict(islice(source.records, _BLOCK_CELLS // 32)):
-            names |= dict.fromkeys(key for record in records.values() for key in record)
-            _check_size(len(records), len(names))
-            cells = [[record.get(key) for key in names] for record in records.values()]
-            yield list(names), pd.DataFrame(cells, list(records), dtype=object)
+class _Block(NamedTuple):
+    grid: Grid
+    names: list[str]
+    columns: Columns
 
 
-def _parquet_blocks(file: Any) -> Iterator[tuple[list[str], pd.DataFrame]]:
-    schema, done = file.schema_arrow, 0
-    _check_size(0, len(schema))
-    header = [name for name in schema.names if not name.startswith("__index_level_")]
-    size = max(_BLOCK_CELLS // max(len(header), 1), 1)
-    batches = (
-        file.iter_batches(size, columns=header)
-        if file.metadata.num_rows
-        else [schema.empty_table()]
-    )
-    for batch in batches:
-        frame = batch.to_pandas(
-            ignore_metadata=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get
-        )
-        frame.index, done = pd.RangeIndex(done + 1, done + 1 + len(frame)), done + len(frame)
-        frame.attrs["rows"] = file.metadata.num_rows
-        yield list(frame.columns), frame.set_axis(range(frame.shape[1]), axis=1)
+class _File:
+    def __init__(self, source: Source, options: Options, say: Say, expected: Expected | None):
+        self.source, self.options, self.say, self.expected = source, options, say, expected
+        self.known = dict(expected.schema) if expected else {}
+        stored = {marker for each in self.known.values() if each for marker in each.missing}
+        self.markers = [*options.missing, *sorted(stored)]
+
+    def grids(self, *, whole: bool) -> Iterator[Grid]:
+        source, empty = self.source, True
+        if source.rows is not None:
+            grids = grids_of(
+                source.rows(),
+                replace(self.options, missing=self.markers),
+                self.say,
+                delimited=source.strings == "untyped",
+                known=self.known,
+                keep_totals=self.expected is not None and self.expected.every_row,
+            )
+        elif source.grids is not None:
+            grids = source.grids(whole)
+        for grid in grids:
+            empty = empty and not grid.cells.num_columns
+            yield grid
+        if empty:
+            raise ValueError("is empty.")
+
+    def block(self, grid: Grid) -> _Block:
+        names = _names(grid.cells.column_names, self.known, self.say)
+        wanted = {
+            name: cells
+            for name, cells in zip(names, grid.cells.columns, strict=True)
+            if self.expected is None or name in self.known
+        }
+        return _Block(grid, names, Columns(wanted, grid.lines, self.source.strings))
+
+    def schema(self, surveys: dict[str, Survey], block: _Block) -> dict[str, ColumnSchema]:
+        known, options = dict(self.known), self.options
+        for kind, asked in ("number", options.number), ("text", options.text):
+            if self.expected is None:
+                known |= {find_column(name, surveys): ColumnSchema(kind) for name in asked}
+            else:  # the options of training may name columns that these rows lack
+                keys = set(map(name_key, asked))
+                free = [name for name in surveys if not known[name] and name_key(name) in keys]
+                known |= dict.fromkeys(free, ColumnSchema(kind))
+        schema, nearly = infer_schema(surveys, known, options, self.source.delimiter)
+        for name, kind in list(nearly.items())[:_MOST_NOTES]:
+            self.say(self._why_text(block, name, ColumnSchema(kind), surveys[name]))
+        if len(nearly) > _MOST_NOTES:
+            self.say(f"{len(nearly) - _MOST_NOTES:,} more such columns are read as text.")
+        return schema
+
+    def _why_text(self, block: _Block, name: str, nearly: ColumnSchema, survey: Survey) -> str:
+        schema = infer_schema({name: survey}, {name: nearly}, self.options)[0]
+        number = option("number", "COLUMN")
+        try:
+            block.columns.values(schema)
+        except CellError as error:
+            return (
+                f"{error.place} is not like the {nearly.kind}s around it, and nor are many others, "
+                f"so the column is read as text. If it is a hole, use {option('missing', 'VALUE')}."
+            )
+        doubt = f"codes, so it is read as text. If not, use {number}"
+        return f"column {name!r} may hold {doubt if nearly.kind == 'number' else 'two formats, so it is read as text'}."
+
+    def table(self, block: _Block, schema: dict[str, ColumnSchema]) -> Table:
+        cells, lines = block.grid
+        values = pd.DataFrame(block.columns.values(schema), pd.Index(lines))
+        renamed = cells if block.names == cells.column_names else _renamed(cells, block.names)
+        return Table(renamed, values, cells.column_names, schema, self.source.strings != "untyped")
 
 
-def _joined(blocks: Iterator[tuple[list[str], pd.DataFrame]]) -> tuple[list[str], pd.DataFrame]:
-    header, parts, rows = list[str](), [], 0
-    for header, cells in blocks:
-        parts.append(cells)
-        rows += len(cells)
-        _check_size(cells.attrs.pop("rows", rows), len(header))
-    if not header:
-        raise ValueError("is empty.")
-    return header, pd.concat(parts)
-
-
-def _check_size(rows: int, columns: int) -> None:
-    if columns > MOST_COLUMNS:
-        raise ValueError(f"has {columns:,} columns, but the limit is {MOST_COLUMNS:,}.")
-    if rows * columns > MOST_CELLS:
-        raise ValueError(f"has more than {MOST_CELLS:,} cells, the limit for a table read whole.")
+def _renamed(cells: pa.Table, names: list[str]) -> pa.Table:
+    return cells.rename_columns(names).replace_schema_metadata(cells.schema.metadata)
 
 
 def _names(header: list[str], like: Mapping[str, Any], say: Say) -> list[str]:

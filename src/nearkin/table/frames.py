@@ -11,17 +11,12 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.utils import check_array
 
+from nearkin.files.cells import REFUSALS, as_objects, as_pandas
 from nearkin.search.tensors import on_host
 
-# As floats, which pandas makes of integers beside a null, they would be rounded and spelled anew.
-_NULLABLE = {
-    pa.type_for_alias(name.lower()): pd.api.types.pandas_dtype(name)
-    for name in ("Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64")
-}
 # Polars types that Arrow lacks. The schema has such a column as null, and its type as metadata.
 _BEYOND_ARROW = {b"Int128": nw.Int128, b"UInt128": nw.UInt128, b"Object": nw.Object}
 _POLARS_TYPE = b"nearkin.polars_type"
-_REFUSALS = pa.ArrowException, TypeError, ValueError, OverflowError
 
 
 @dataclass(frozen=True)
@@ -123,7 +118,7 @@ def _from_columnar(table: nw.DataFrame[Any]) -> tuple[pd.DataFrame, Any]:
         for field in arrow.schema
     )
     columns = {
-        number: _as_objects(table[name].to_list()) if name in beyond else _as_pandas(arrow[number])
+        number: as_objects(table[name].to_list()) if name in beyond else as_pandas(arrow[number])
         for number, name in enumerate(schema.names)
     }
     frame = pd.DataFrame(columns, pd.RangeIndex(len(table)), copy=False)
@@ -138,55 +133,20 @@ def _beyond_arrow(dtype: Any) -> bytes | None:
     return next((name for name, kind in _BEYOND_ARROW.items() if dtype == kind), None)
 
 
-def _as_pandas(column: Any) -> pd.Series:
-    kind = column.type
-    if pa.types.is_nested(kind):
-        return _as_objects([_nested_cell(scalar) for scalar in column])
-    if not pa.types.is_dictionary(kind):
-        return column.to_pandas(types_mapper=_NULLABLE.get)
-    # Arrow's own conversion refuses unsigned codes, and values that are null or repeated.
-    column = column.combine_chunks()
-    places, levels = pd.factorize(_as_pandas(column.dictionary))
-    codes = np.append(places, -1)[column.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
-    cells = pd.Categorical.from_codes(codes, levels, kind.ordered)
-    # Unless they declare an order, unused values are left from rows that were sliced away.
-    return pd.Series(cells if kind.ordered else cells.remove_unused_categories())
-
-
-def _nested_cell(scalar: Any) -> Any:
-    """Convert a list or a struct alone. In a column, one null would turn all integers to floats."""
-    if not scalar.is_valid:
-        return None
-    if isinstance(scalar, pa.StructScalar):
-        return {name: _nested_cell(each) for name, each in scalar.items()}
-    if isinstance(scalar, pa.MapScalar):
-        return [(_nested_cell(pair[0]), _nested_cell(pair[1])) for pair in scalar.values]
-    if not isinstance(scalar, pa.ListScalar):
-        return scalar.as_py()
-    items = scalar.values
-    if pa.types.is_primitive(items.type) and not (items.null_count or pa.types.is_date(items.type)):
-        return items.to_numpy(zero_copy_only=False, writable=True)
-    return np.fromiter(map(_nested_cell, items), object, len(items))
-
-
-def _as_objects(cells: list[Any]) -> pd.Series:
-    return pd.Series(np.fromiter(cells, object, len(cells)), dtype=object)
-
-
 def _as_arrow(cells: pd.Series, wanted: Any) -> Any:
     """Return the cells in the `wanted` type if it holds them exactly, or else in one that does."""
     if pa.types.is_nested(wanted) or isinstance(wanted, pa.BaseExtensionType):
-        with suppress(*_REFUSALS):
+        with suppress(*REFUSALS):
             return pa.array(list(map(_without_arrays, _with_nones(cells))), wanted)
     array = _inferred(cells, wanted)
     if array.null_count == len(array):
         return pa.nulls(len(array), wanted)
     if pa.types.is_dictionary(wanted):
         encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
-        with suppress(*_REFUSALS):
+        with suppress(*REFUSALS):
             return encoded.cast(wanted)
         return encoded
-    with suppress(*_REFUSALS):
+    with suppress(*REFUSALS):
         cast = array.cast(wanted)
         # A checked cast still makes True of 0.5, drops the time of day, and rounds to a decimal.
         coarse = any(
@@ -199,13 +159,13 @@ def _as_arrow(cells: pd.Series, wanted: Any) -> Any:
 
 def _inferred(cells: pd.Series, wanted: Any = None) -> Any:
     """Let Arrow choose a type. Cells of mixed kinds become text, or numbers if those are wanted."""
-    with suppress(*_REFUSALS):
+    with suppress(*REFUSALS):
         return pa.array(cells, from_pandas=True)
     texts = [None if cell is None else str(cell) for cell in _with_nones(cells)]
     array = pa.array(texts, pa.large_string())
     numeric = wanted is not None and (pa.types.is_integer(wanted) or pa.types.is_decimal(wanted))
     for kind in (wanted, pa.float64()) if numeric else ():
-        with suppress(*_REFUSALS):
+        with suppress(*REFUSALS):
             return array.cast(kind)
     return array
 

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearkin.files.schema.column import ColumnSchema
 from nearkin.table.columns.cells import (
-    as_numbers,
-    as_timestamps,
     distinct,
     is_text,
     plain,
@@ -33,6 +32,7 @@ from nearkin.table.columns.kinds import (
     TimeOfDay,
     UsedColumn,
 )
+from nearkin.table.columns.written import MOST_UNREAD, Written
 from nearkin.table.frames import listed
 from nearkin.voting import Longs
 
@@ -53,9 +53,6 @@ _BY_CONTENT: dict[str, type[Quantity]] = {
     "timedelta64": Duration,
 }
 _MOST_NUMBERED_CLASSES = 10
-_MOST_UNREAD = 0.1  # the share of odd cells in text that is still read as numbers or dates
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d|(19|20)\d\d-\d\d$")  # a day, or a month
-_PADDED = re.compile(r"0\d|\d{16,}$")
 _GENOTYPE = re.compile(r"(([a-z])\2)+", re.I)
 
 
@@ -89,10 +86,12 @@ def asked_kind(name: Any, cells: pd.Series, asked: Any) -> Column:
     if asked == "category":
         return category(name, cells, AS_ASKED)
     if asked == "date":
-        return replace(_date(name, cells), note=AS_ASKED, strict=True)
+        return replace(
+            _date(name, cells, _declared_schema(cells, asked)), note=AS_ASKED, strict=True
+        )
     if asked in ("ignored", "groups"):
         return Ignored(name, AS_ASKED) if asked == "ignored" else Groups(name, AS_ASKED)
-    return Number(name, AS_ASKED, strict=True)
+    return Number(name, AS_ASKED, strict=True, schema=_declared_schema(cells, "number"))
 
 
 def category(name: Any, cells: pd.Series, note: str = "") -> Category:
@@ -135,11 +134,12 @@ def looks_like_classes(target: pd.Series) -> bool:
     return target.dtype.kind not in "iuf" or bool(few and (target % 1 == 0).all())
 
 
-def _date(name: Any, cells: pd.Series) -> Date:
+def _date(name: Any, cells: pd.Series, schema: ColumnSchema | None = None) -> Date:
     """Most cells say whether the column has a time zone. Reading it refuses the rest."""
-    seconds, zoned = as_timestamps(cells)
+    column = Date(name, schema=schema)
+    seconds, zoned = column.timestamps(cells)
     zoned = zoned[~np.isnan(seconds)]
-    return Date(name, zoned=bool(zoned.mean() >= 0.5) if len(zoned) else None)
+    return replace(column, zoned=bool(zoned.mean() >= 0.5) if len(zoned) else None)
 
 
 def _ordered(name: Any, levels: Any) -> Ordered:
@@ -149,20 +149,27 @@ def _ordered(name: Any, levels: Any) -> Ordered:
 
 
 def _written_out(name: Any, cells: pd.Series) -> Quantity | None:
-    """Recognise text that is nearly all numbers or ISO dates. `007` is no number."""
-    codes, levels = spellings(cells, cased=False)
-    dated = np.array([bool(_ISO_DATE.match(level)) for level in levels])[codes]
-    present = np.array([level != "" for level in levels])[codes]
-    dates = 2 * dated.sum() > present.sum()
-    if not present.any() or (not dates and any(map(_PADDED.match, levels))):
+    """Recognise text that is nearly all numbers, dates or durations. `007` is no number."""
+    if (schema := Written.of(cells).schema()) is None:
         return None
-    unread = present & np.isnan(as_timestamps(cells)[0] if dates else as_numbers(cells))
+    column: Quantity = (Duration if schema.kind == "duration" else Number)(name, schema=schema)
+    if schema.kind == "date":
+        column = Date(name, schema=schema)
+    codes, levels = spellings(cells, cased=False)
+    present = np.array([level != "" for level in levels])[codes]
+    unread = present & np.isnan(column.parse(cells))
     odd = {levels[code] for code in np.unique(codes[unread])}
     # Among a few levels, such as 1, 2, 3 and "4+", one that is no number is a level too.
     few = len(set(levels)) - 1 < FEWEST_TO_JUDGE * len(odd)
-    if few or unread.sum() > _MOST_UNREAD * present.sum():
+    if not present.any() or few or unread.sum() > MOST_UNREAD * present.sum():
         return None
-    return replace(_date(name, cells) if dates else Number(name), from_text=True).following(cells)
+    column = _date(name, cells, schema) if schema.kind == "date" else column
+    return replace(column, from_text=True).following(cells)
+
+
+def _declared_schema(cells: pd.Series, kind: str) -> ColumnSchema | None:
+    schema = Written.of(cells).schema() if cells.dtype.kind not in "biufmM" else None
+    return schema if schema and schema.kind == kind else None
 
 
 def _case_matters(counted: list[tuple[Any, int]], rows: int) -> bool:

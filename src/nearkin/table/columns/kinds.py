@@ -6,13 +6,14 @@ values give.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
+from nearkin.files.schema.column import ColumnSchema
 from nearkin.search.validation import LARGEST_VALUE
 from nearkin.table.columns.cells import (
     Mask,
@@ -26,6 +27,7 @@ from nearkin.table.columns.cells import (
     without_type,
 )
 from nearkin.table.columns.features import PLACE_AXES, Feature
+from nearkin.table.columns.written import Written
 from nearkin.table.frames import listed
 from nearkin.voting import Floats, Longs
 
@@ -100,9 +102,16 @@ class Quantity(UsedColumn):
 
     from_text: bool = False  # whether its training cells were text, where odd ones are expected
     strict: bool = False  # whether text that cannot be read is an error instead
+    schema: ColumnSchema | None = None  # how text is written; if None, as Python writes it
 
     def parse(self, cells: pd.Series) -> Floats:
         raise NotImplementedError
+
+    def _parsed(self, cells: pd.Series, parser: Callable[[pd.Series], Floats]) -> Floats:
+        """Read text under the schema, and all else with the `parser`."""
+        if self.schema is None or cells.dtype.kind in "biufm":
+            return parser(cells)
+        return Written.of(cells).read(self.schema, parser)
 
     def read(self, cells: pd.Series) -> Floats:
         values = self.parse(cells)
@@ -139,7 +148,7 @@ class Number(Quantity):
     kind = "number"
 
     def parse(self, cells: pd.Series) -> Floats:
-        return as_numbers(cells)
+        return self._parsed(cells, as_numbers)
 
     def as_cells(self, values: Floats, stored: pd.Series) -> Floats:
         """Undo `read`, for numbers that are to stand among the `stored` cells."""
@@ -176,7 +185,7 @@ class Longitude(Coordinate):
     meridian: float = 0.0
 
     def parse(self, cells: pd.Series) -> Floats:
-        degrees = as_numbers(cells)
+        degrees = super().parse(cells)
         possible = np.abs(degrees) <= 360  # the rest stay as they are, and so are unfamiliar
         turns = np.floor((np.where(possible, degrees - self.meridian, 0) + 180) / 360)
         return degrees - 360 * turns
@@ -201,7 +210,7 @@ class Duration(Quantity):
     kind = "duration"
 
     def parse(self, cells: pd.Series) -> Floats:
-        return as_seconds(cells)
+        return self._parsed(cells, as_seconds)
 
     def text(self, value: float) -> str:
         return str(pd.Timedelta(int(value), "s")).removeprefix("0 days ")
@@ -219,8 +228,16 @@ class Date(Quantity):
     kind = "date"
     zoned: bool | None = None  # whether its times have a zone; if unknown, either is taken
 
+    def timestamps(self, cells: pd.Series) -> tuple[Floats, Mask]:
+        """Return seconds since 1970, or NaN; and which cells have a time zone."""
+        if self.schema is None or cells.dtype.kind == "M":
+            return as_timestamps(cells)
+        written = Written.of(cells)
+        seconds = written.read(self.schema, lambda typed: as_timestamps(typed)[0])
+        return seconds, written.zoned(lambda typed: as_timestamps(typed)[1])
+
     def parse(self, cells: pd.Series) -> Floats:
-        seconds, zoned = as_timestamps(cells)
+        seconds, zoned = self.timestamps(cells)
         if self.zoned is None or not (unlike := (zoned != self.zoned) & ~np.isnan(seconds)).any():
             return seconds
         if self.zoned:

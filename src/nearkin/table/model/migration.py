@@ -7,10 +7,14 @@ import pandas as pd
 
 from nearkin.files.stored_cells import pack_cell
 from nearkin.files.stored_frames import as_tuples, pack_frame
-from nearkin.table.columns.cells import as_timestamps, is_text
+from nearkin.table.columns.cells import as_numbers, as_timestamps, is_text
 from nearkin.table.model.conformal import NO_CLASS
+from nearkin.table.model.rows import Rows
 
 Plain = dict[str, Any]
+
+# These were missing in any letter case, so the stored rows have holes where a file has them.
+_MISSING = ["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "nat", r"\n", "?"]
 
 
 def from_version_1(contents: Plain, frame: pd.DataFrame) -> Plain:
@@ -30,6 +34,38 @@ def from_version_1(contents: Plain, frame: pd.DataFrame) -> Plain:
     if "fillers" in contents:
         migrated["fillers"] = [_learned_parts(filler) for filler in contents["fillers"]]
     return migrated
+
+
+def with_schema(source: Plain, rows: Rows) -> Plain:
+    """Turn the `readings` of a model from the command line into a schema that reads as they did."""
+    if "readings" not in source:
+        return source
+    schema = {}
+    for name, (kind, convention, keeps_na, typical, unit) in source["readings"].items():
+        own: Plain = {
+            "kind": "duration" if kind == "time" else kind,
+            "missing": [*_MISSING, "none"],
+        }
+        if kind == "text":
+            own |= {"missing": _MISSING, "keeps": ["NA"] * keeps_na}
+        elif kind == "number":
+            stored = rows.frame[name] if name in rows.frame else pd.Series(rows.targets)
+            points = _percentage_points(typical, stored)
+            own |= {"decimal": convention, "grouped": True, "unit": unit, "points": points}
+        else:
+            own["order"] = "h:m" if kind == "time" else convention
+        schema[name] = own
+    return {"target": source["target"], "schema": schema}
+
+
+def _percentage_points(typical: float | None, stored: pd.Series) -> float:
+    """Return the size up to which a percentage keeps its number.
+
+    45% was stored as 45, or as 0.45 among fractions, and the file does not say which. Only small
+    numbers can be fractions. Among those, a percentage far above them all must be one too.
+    """
+    largest = np.nanmax(np.abs(as_numbers(stored)), initial=0)
+    return float(2 * largest) if typical and typical <= 1 and largest else np.inf
 
 
 def _parameter(old: Any) -> Any:

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from nearkin.files.archive import write_archive
+from nearkin.files.schema.column import ColumnSchema
 from nearkin.files.stored_cells import pack_cell, unpack_cell
 from nearkin.files.stored_frames import pack_frame, unpack_frame
 from nearkin.table.classifier import Classifier
@@ -25,8 +26,9 @@ from nearkin.table.imputer import Imputer, ImputerState
 from nearkin.table.learning.tuning import Tuned
 from nearkin.table.lookalikes import Lookalikes
 from nearkin.table.model.conformal import Calibration
-from nearkin.table.model.migration import from_version_1
+from nearkin.table.model.migration import from_version_1, with_schema
 from nearkin.table.model.rows import Rows, StoredTable
+from nearkin.table.model.source import Source
 from nearkin.table.model.weighting import Falloff, Rule
 from nearkin.table.outliers import OutlierDetector
 from nearkin.table.predictor import Predictor
@@ -76,7 +78,11 @@ def save_model(model: Any, path: str | os.PathLike[str]) -> None:
         "columns": [_pack_column(column) for column in state.table.columns],
     }
     if hasattr(model, "source_"):
-        contents["source"] = model.source_
+        target, schema = model.source_
+        contents["source"] = {
+            "target": target,
+            "schema": {name: _pack_schema(each) for name, each in schema.items()},
+        }
     if isinstance(model, Imputer):
         contents["fillers"] = [_pack_filler(*pair) for pair in dict(state.fillers).items()]
     else:
@@ -108,7 +114,9 @@ def load_model(contents: Plain, device: str) -> Any:
     else:
         model._state = model._built(table, _unpack_encoder(contents["space"], table))
     if "source" in contents:
-        model.source_ = contents["source"]
+        source = with_schema(contents["source"], table.rows)
+        schema = {name: _unpack_schema(each) for name, each in source["schema"].items()}
+        model.source_ = Source(source["target"], schema)
     return model
 
 
@@ -168,6 +176,7 @@ def _pack_column(column: kinds.Column) -> Plain:
         packed |= {"levels": column.levels, "cased": column.cased, "from_text": column.from_text}
     if isinstance(column, kinds.Quantity):
         packed |= {"from_text": column.from_text, "strict": column.strict}
+        packed["schema"] = column.schema and _pack_schema(column.schema)
     if isinstance(column, kinds.Date):
         packed["zoned"] = column.zoned
     if isinstance(column, kinds.Coordinate):
@@ -179,12 +188,32 @@ def _pack_column(column: kinds.Column) -> Plain:
 
 def _unpack_column(packed: Plain) -> kinds.Column:
     readers: dict[str, Any] = {"name": unpack_cell, "partner": unpack_cell, "levels": tuple}
+    readers["schema"] = lambda schema: schema and _unpack_schema(schema)
     fields = {
         key: readers[key](value) if key in readers else value
         for key, value in packed.items()
         if key != "kind"
     }
     return _COLUMNS[packed["kind"]](**fields)
+
+
+def _pack_schema(schema: ColumnSchema) -> Plain:
+    return {
+        "kind": schema.kind,
+        "decimal": schema.decimal,
+        "grouped": schema.grouped,
+        "unit": schema.unit,
+        "order": schema.order,
+        "zoned": schema.zoned,
+        "missing": schema.missing,
+        "keeps": schema.keeps,
+        "points": schema.points,
+    }
+
+
+def _unpack_schema(packed: Plain) -> ColumnSchema:
+    lists = {key: tuple(packed.get(key, ())) for key in ("missing", "keeps")}
+    return ColumnSchema(**packed | lists)
 
 
 def _pack_encoder(encoder: Encoder) -> Plain:

@@ -1,0 +1,54 @@
+"""Put values into the holes of a file's cells, as that file would have written them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nearkin.files.cells import as_column, as_python, is_text
+from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.numerals import is_currency
+from nearkin.files.tables import Table
+
+
+def with_filled(table: Table, filled: pd.DataFrame, holes: pd.DataFrame) -> Table:
+    """Return the table with the `filled` values in these `holes`. No other cell changes."""
+    columns = [
+        _filled(cells, filled[name], marks, table.schema[name])
+        if (marks := holes[name].to_numpy()).any()
+        else cells
+        for name, cells in zip(table.cells.column_names, table.cells.columns, strict=True)
+    ]
+    fields = [f.with_type(own.type) for f, own in zip(table.cells.schema, columns, strict=True)]
+    cells = pa.table(columns, schema=pa.schema(fields, table.cells.schema.metadata))
+    return table._replace(cells=cells, values=filled)
+
+
+def _filled(cells: pa.ChunkedArray, values: pd.Series, holes: Any, schema: ColumnSchema) -> Any:
+    """Copy the cell of a row that has the same value. Any other value is a new number."""
+    codes, distinct = pd.factorize(values.map(repr) if values.dtype == object else values)
+    donors = np.full(len(distinct) + 1, -1)
+    donors[codes[~holes][::-1]] = np.flatnonzero(~holes)[::-1]
+    rows = np.where(holes, donors[codes], np.arange(len(holes)))
+    copied, new = cells.take(np.maximum(rows, 0)), rows < 0
+    if not new.any():
+        return copied
+    numbers = values[new].tolist()
+    if pa.types.is_union(cells.type):
+        mixed = np.fromiter(as_python(copied), object, len(copied))
+        mixed[new] = numbers
+        return as_column(mixed.tolist())
+    if is_text(cells.type):
+        numbers = [_spelled(number, schema) for number in numbers]
+    written = pa.array(numbers).cast(cells.type, safe=False)
+    return pc.replace_with_mask(copied.combine_chunks(), new, written)
+
+
+def _spelled(number: float, schema: ColumnSchema) -> str:
+    unit = schema.unit or ""
+    digits = f"{number * (100 if unit == '%' else 1):.15g}".replace(".", schema.decimal or ".")
+    if is_currency(unit) and schema.decimal != ",":
+        return unit + digits
+    return digits + (unit if unit in ("", "%") else f" {unit}")

@@ -1,0 +1,268 @@
+"""Survey and read all the columns of some rows.
+
+The distinct texts of many columns are laid end to end in one array, so that a wide table takes no
+more calls to Arrow than a long one. Such batches are worked on in threads.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nearkin.files import cells as arrow
+from nearkin.files.schema import forms
+from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.conversion import EMPTY, convert, missing_texts, missing_values, not_a
+from nearkin.files.schema.inference import Survey
+from nearkin.files.schema.patterns import Mask, as_mask
+from nearkin.files.schema.texts import Texts
+
+# What a string is in a format: anything, as in CSV; text, as in Parquet; or in a sheet, text or a
+# number that is stored as text.
+Strings = Literal["untyped", "declared", "sheet"]
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+_BATCH_CELLS = 1 << 17
+_SAMPLED_ROWS = 2048  # which show whether a longer column repeats enough to read each text once
+_PANDAS_TEXT = pd.StringDtype("pyarrow", np.nan)
+
+
+class _Column(NamedTuple):
+    name: str
+    cells: pa.ChunkedArray
+    typed: Any  # as `split` gives them
+    has_texts: bool
+    declared: bool
+    span: slice  # of its texts in the batch
+    codes: Any  # each row's place in the span, or None if they are in the order of the rows
+
+    def spread(self, own: Any) -> Any:
+        return own if self.codes is None else own.take(self.codes)
+
+
+class CellError(ValueError):
+    """A cell that contradicts its column's schema."""
+
+    def __init__(self, name: str, line: int, cell: Any, problem: str) -> None:
+        self.place = f"line {line}, column {name!r}: {str(cell).strip()[:40]!r}"
+        super().__init__(f"{self.place} {problem}")
+
+
+class Columns:
+    """Some rows of a table, with the form of each cell found."""
+
+    def __init__(self, cells: Mapping[str, pa.ChunkedArray], lines: Any, strings: Strings) -> None:
+        pairs, step = list(cells.items()), max(_BATCH_CELLS // max(len(lines), 1), 1)
+        parts = [pairs[start : start + step] for start in range(0, len(pairs), step)]
+        self._batches = _in_threads(lambda part: _Batch(part, lines, strings), parts)
+
+    def surveys(self, missing: Sequence[str] = ()) -> dict[str, Survey]:
+        """Count each column's forms, leaving out the cells that are spelled as `missing`."""
+        parts = _in_threads(lambda batch: batch.surveys(missing), self._batches)
+        return {name: survey for part in parts for name, survey in part.items()}
+
+    def values(self, schema: Mapping[str, ColumnSchema]) -> dict[str, Any]:
+        """Return an array for each column in the schema, or raise a `CellError`."""
+        parts = _in_threads(lambda batch: batch.values(schema), self._batches)
+        return {name: values for part in parts for name, values in part.items()}
+
+
+def _in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    if len(items) < 2:
+        return list(map(work, items))
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(work, items))
+
+
+class _Batch:
+    def __init__(self, pairs: Iterable[tuple[str, Any]], lines: Any, strings: Strings) -> None:
+        self.lines, self.strings, self.columns = lines, strings, list[_Column]()
+        chunks, start = [pa.array([], arrow.TEXT)], 0
+        for name, cells in pairs:
+            typed, texts = arrow.split(cells)
+            declared = typed is None and _is_declared(texts, strings)
+            codes, size = None, 0
+            if texts is not None:
+                if len(texts) > 2 * _SAMPLED_ROWS and _repeats(texts[:_SAMPLED_ROWS]):
+                    coded = texts.dictionary_encode("encode").combine_chunks()
+                    codes, texts = coded.indices.to_numpy(), pa.chunked_array([coded.dictionary])
+                chunks += texts.chunks
+                size = len(texts)
+            span = slice(start, start + size)
+            self.columns.append(
+                _Column(name, cells, typed, texts is not None, declared, span, codes)
+            )
+            start += size
+        self.given = pa.concat_arrays(chunks)
+        self.texts = Texts.of(self.given)
+
+    def surveys(self, missing: Sequence[str]) -> dict[str, Survey]:
+        texts, surveys = self.texts, [Survey(declared=each.declared) for each in self.columns]
+        weights = 1.0 - texts.spelled_as(missing)
+        for column, survey in zip(self.columns, surveys, strict=True):
+            if column.codes is not None:
+                weights[column.span] *= np.bincount(column.codes)
+            if column.typed is not None:
+                count = len(column.typed) - column.typed.null_count
+                survey.typed[arrow.kind_of(column.typed.type)] = count
+        sizes = [column.span.stop - column.span.start for column in self.columns]
+        shape = len(sizes), len(texts.label_names), len(forms.FORMS)
+        owners = np.repeat(np.arange(len(sizes)) * shape[1], sizes)
+        places, keys = pd.factorize((owners + texts.labels) * shape[2] + texts.forms)
+        totals = np.bincount(places, weights).astype(np.int64).tolist()
+        found = (each.tolist() for each in np.unravel_index(keys, shape))
+        for owner, label, form, total in zip(*found, totals, strict=True):
+            if total:
+                surveys[owner].counts[forms.FORMS[form], texts.label_names[label]] = total
+        return {column.name: each for column, each in zip(self.columns, surveys, strict=True)}
+
+    def values(self, schema: Mapping[str, ColumnSchema]) -> dict[str, Any]:
+        alike: dict[ColumnSchema, list[_Column]] = {}
+        for column in self.columns:
+            if column.name in schema:
+                alike.setdefault(schema[column.name], []).append(column)
+        values = {}
+        for own, columns in alike.items():
+            rows = np.concatenate([np.arange(each.span.start, each.span.stop) for each in columns])
+            ends = np.cumsum([each.span.stop - each.span.start for each in columns]).tolist()
+            spans = map(slice, [0, *ends], ends)
+            read = self._reader(self.texts.take(rows), own)
+            values |= {
+                each.name: read(each, span) for each, span in zip(columns, spans, strict=False)
+            }
+        return {each.name: values[each.name] for each in self.columns if each.name in values}
+
+    def _reader(self, texts: Texts, schema: ColumnSchema) -> Callable[[_Column, slice], Any]:
+        """Read the texts of some columns, and return what makes one column's values of them."""
+        markers = Texts.of(pa.array(schema.missing, arrow.TEXT)) if schema.missing else None
+        if schema.kind == "other":
+            return lambda column, _: _as_given(column.cells, markers)
+        if schema.kind == "text":
+            missing = missing_texts(texts, schema)
+            trimmed = pc.if_else(missing, None, texts.trimmed) if missing.any() else texts.trimmed
+            return lambda column, span: _texts(column, trimmed[span], schema, markers)
+        values, problems = convert(texts, schema)
+        if markers is not None:
+            values[np.isin(values, missing_values(markers, schema))] = EMPTY[schema.kind]
+        whole = texts.where(lambda form: form in (forms.WHOLE, forms.PADDED, forms.SPACED[0]))
+        whole &= ~texts.labelled(lambda unit: unit == "%") & (values == values)
+
+        def read(column: _Column, span: slice) -> Any:
+            if problems:
+                self._refuse(column, [(column.spread(at[span]), why) for at, why in problems])
+            own = values[span]
+            if column.typed is not None:
+                return self._with_typed(column, column.spread(own), schema, markers)
+            if schema.kind == "number" and whole[span].all() and _fit_integers(own):
+                own = own.astype(np.int64)
+            return _finished(column.spread(own), schema)
+
+        return read
+
+    def _with_typed(self, column: _Column, read: Any, schema: ColumnSchema, markers: Any) -> Any:
+        """Join a column's typed cells with the values that were `read` from its texts."""
+        typed = column.typed
+        if pa.types.is_dictionary(typed.type):
+            plain = [(column.name, typed.cast(typed.type.value_type))]
+            return _Batch(plain, self.lines, self.strings).values({column.name: schema})[
+                column.name
+            ]
+        typed = _without(arrow.in_usual_type(typed), markers)
+        kinds = {arrow.kind_of(typed.type), schema.kind}
+        if len(kinds) > 1 and kinds != {"number", "boolean"}:
+            present = ~as_mask(typed.is_null(nan_is_null=True))
+            self._refuse(column, [(present, not_a(schema.kind))])
+            typed = pa.nulls(len(typed), pa.from_numpy_dtype(read.dtype))
+        if column.has_texts and (read == read).any():
+            values = np.where(read == read, read, _as_numpy(typed, read.dtype))
+        elif typed.null_count == 0 or (self.strings == "declared" and schema.kind != "boolean"):
+            return _as_array(typed)
+        else:
+            values = _as_numpy(typed, read.dtype)
+        if schema.kind == "number" and self.strings == "sheet" and _fit_integers(values):
+            return values.astype(np.int64)
+        return _finished(values, schema)
+
+    def _refuse(self, column: _Column, problems: list[tuple[Mask, str]]) -> None:
+        if firsts := [(int(marked.argmax()), why) for marked, why in problems if marked.any()]:
+            row, why = min(firsts)
+            (cell,) = arrow.spelled(column.cells[row : row + 1]).to_pylist()
+            raise CellError(column.name, self.lines[row], cell, why)
+
+
+def _repeats(sample: pa.ChunkedArray) -> bool:
+    return len(sample.unique()) < 0.8 * len(sample)
+
+
+def _is_declared(texts: Any, strings: Strings) -> bool:
+    """In a sheet, text that tells 1.1 from 1.10 is not a number that is stored as text."""
+    if strings != "sheet":
+        return strings == "declared"
+    dotted = texts.filter(pc.match_substring(texts, ".")).unique()
+    return len(pc.ascii_rtrim(dotted, "0").unique()) < len(dotted)
+
+
+def _fit_integers(values: Any) -> bool:
+    return bool(((np.abs(values) < 2**53) & (np.floor(values) == values)).all())
+
+
+def _finished(values: Any, schema: ColumnSchema) -> Any:
+    if schema.kind == "boolean":
+        missing = np.isnan(values)
+        return pd.arrays.BooleanArray(values == 1, missing) if missing.any() else values == 1
+    return pd.array(values).tz_localize("UTC") if schema.zoned else values
+
+
+def _as_numpy(typed: Any, dtype: Any) -> Any:
+    return typed.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _as_array(typed: Any) -> Any:
+    """Return typed cells in their own type."""
+    kind = typed.type
+    plain = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+    if pa.types.is_floating(kind) or (plain and not typed.null_count):
+        return typed.to_numpy(zero_copy_only=False)
+    return arrow.as_pandas(typed).array
+
+
+def _as_given(cells: pa.ChunkedArray, markers: Texts | None) -> Any:
+    if pa.types.is_union(cells.type):
+        return arrow.as_objects(arrow.as_python(cells)).array
+    return _as_array(_without(cells, markers))
+
+
+def _texts(column: _Column, trimmed: pa.Array, schema: ColumnSchema, markers: Any) -> Any:
+    if column.typed is None:
+        texts = _without(column.cells, markers) if column.declared else column.spread(trimmed)
+    elif pa.types.is_dictionary(column.typed.type):
+        return _as_given(column.cells, markers)
+    else:
+        texts = arrow.spelled(_without(column.typed, markers))
+        texts = pc.coalesce(texts, column.spread(trimmed)) if column.has_texts else texts
+    return pd.arrays.ArrowStringArray(texts.cast(arrow.TEXT), dtype=_PANDAS_TEXT)
+
+
+def _without(typed: Any, markers: Texts | None) -> Any:
+    """Make null the typed cells that have the value of a marker."""
+    if markers is None:
+        return typed
+    if pa.types.is_dictionary(typed.type):
+        gone = _without(typed.cast(typed.type.value_type), markers).is_null()
+        return typed.take(pa.array(np.arange(len(typed)), mask=as_mask(gone)))
+    kind = arrow.kind_of(typed.type)
+    if kind == "text":
+        named = pc.utf8_lower(markers.trimmed)
+        marked = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(typed.cast(arrow.TEXT))), named)
+    elif kind in EMPTY:
+        values = missing_values(markers, ColumnSchema(kind))
+        usual = arrow.in_usual_type(typed)
+        dtype = usual.type.to_pandas_dtype() if pa.types.is_floating(usual.type) else values.dtype
+        marked = np.isin(_as_numpy(usual, np.dtype(dtype)), values.astype(dtype))
+    else:
+        return typed
+    return pc.if_else(marked, None, typed)

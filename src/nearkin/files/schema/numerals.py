@@ -1,0 +1,93 @@
+"""Numbers as people type them: with either decimal mark, grouped digits, a currency or a unit."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from nearkin.files.schema.forms import SPACES
+from nearkin.files.schema.patterns import Mask, as_mask, matches
+
+_CURRENCY = (
+    "(?:[A-Z]{0,2}[$]|[€£¥￥₹₩₽₺₪฿₫]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|kr[.]?|zł)"
+)
+_LETTER = "[A-Za-zµÀ-ÖØ-öø-ӿΩ℃一-鿿]"
+_MEASURE = f"(?:{_LETTER}{{1,8}}[²³]?(?:/{_LETTER}{{1,3}}[²³]?)?|°[CF]?)"
+# Other short suffixes, as in 12A and 21st, make codes.
+_SYMBOLS = """m g s h l L km cm mm nm kg mg ml mL dl lb oz ft in yd mi ms hr yr ha cc hp px pt Hz
+    kcal years days hours sec min kW MW Wh Nm Pa dB kB KB MB GB TB HP CC MPG MPH RPM PSI"""
+_MINUS = "-\u2212\u2013"
+_GAP, _SIGN = f"[{SPACES}]*", f"[{_MINUS}+]"
+_DIGITS = f"[.,]?[0-9](?:[0-9.,'\u2019{SPACES}]*[0-9])?(?:[eE][-+][0-9]+)?"
+_AMOUNT = f"(?:{_CURRENCY}{_GAP}{_DIGITS}|{_DIGITS}(?:{_GAP}(?:{_CURRENCY}|%|{_MEASURE}))?)"
+AMOUNT = (
+    f'"?(?:{_SIGN}?{_GAP}{_AMOUNT}|{_AMOUNT}-|[(]{_AMOUNT}[)]'
+    f'|{_CURRENCY}{_GAP}(?:{_SIGN}{_DIGITS}|[(]{_DIGITS}[)]))"?'
+)
+_AROUND = f'{SPACES}{_MINUS}+()"'
+_ANY_AMOUNT = re.compile(AMOUNT)
+
+
+def is_currency(unit: str) -> bool:
+    return re.fullmatch(f"{_CURRENCY}|kr", unit) is not None
+
+
+def is_unit_symbol(text: str) -> bool:
+    """Tell text that is a unit and could hardly be anything else, such as kg or m/s."""
+    compound = re.fullmatch(f"{_LETTER}{{1,4}}(?:[²³]|/{_LETTER}{{1,3}}[²³23]?)|°[CF]?", text)
+    return compound is not None or text in ("%", *_SYMBOLS.split()) or is_currency(text)
+
+
+def is_unit(unit: str) -> bool:
+    """Tell a currency, a percent sign or a unit of measure from the letters of a code."""
+    word = (len(unit) > 2 and not unit.isupper()) or not unit.isascii()
+    return word or is_unit_symbol(unit)
+
+
+def is_plain_amount(text: str) -> bool:
+    """Tell a number, perhaps with a currency or a percent sign, that no spreadsheet would run."""
+    if len(text) > 100 or not _ANY_AMOUNT.fullmatch(text := text.strip()):
+        return False
+    unit = text.strip(f"{_AROUND}0123456789.,'\u2019")
+    return unit in ("", "%", "e", "E") or is_currency(unit)
+
+
+def take_apart(amounts: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Return the signed digits and the unit of texts that match `AMOUNT`.
+
+    >>> [each.to_pylist() for each in take_apart(pa.array(["($1,200)", "3.5 kg", "7-"]))]
+    [['-1,200', '3.5', '-7'], ['$', 'kg', '']]
+    """
+    bare = pc.utf8_trim(amounts, f"{_AROUND}0123456789.,'\u2019")
+    if (scientific := as_mask(pc.match_substring_regex(bare, "^[eE](?:$|[-+][0-9])"))).any():
+        without = pc.replace_substring_regex(bare, f"^[eE](?:[-+][0-9]+{_GAP})?", "")
+        bare = pc.if_else(scientific, without, bare)
+    around = _AROUND + "".join(set("".join(bare.unique().to_pylist())))
+    digits = pc.utf8_rtrim(pc.utf8_ltrim(amounts, around), around + ".")
+    if as_mask(pc.starts_with(amounts, "kr.")).any():  # whose point is no decimal mark
+        crowns = pc.utf8_ltrim(digits, around + ".")
+        digits = pc.if_else(pc.match_substring_regex(amounts, "kr[.].*[0-9]"), crowns, digits)
+    negative = matches(amounts, f'[^0-9]*[{_MINUS}(].*|.*-"?')
+    sign, nothing = pa.scalar("-", digits.type), pa.scalar("", digits.type)
+    return pc.binary_join_element_wise(pc.if_else(negative, sign, nothing), digits, nothing), bare
+
+
+def ungrouped(digits: pa.Array, decimal: str) -> pa.Array:
+    for separator in f"{',' if decimal == '.' else '.'}{SPACES}'\u2019":
+        digits = pc.replace_substring(digits, separator, "")
+    return digits
+
+
+def values_of(digits: pa.Array, decimal: str, percent: Mask) -> NDArray[np.float64]:
+    """Return ungrouped digits as floats, rounded once: 45.1% is exactly the float 0.451."""
+    if decimal == ",":
+        digits = pc.replace_substring(digits, ",", ".")
+    if not percent.any():
+        return digits.cast(pa.float64()).to_numpy()
+    scientific = as_mask(pc.match_substring(digits, "e", ignore_case=True))
+    shift, nothing = pa.scalar("e-2", digits.type), pa.scalar("", digits.type)
+    ends = pc.if_else(percent & ~scientific, shift, nothing)
+    values = pc.binary_join_element_wise(digits, ends, nothing).cast(pa.float64()).to_numpy()
+    return np.where(percent & scientific, values / 100, values)

@@ -1,0 +1,74 @@
+"""Read numbers, dates and durations that a frame holds as text, as the file reader reads them."""
+
+import datetime
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from nearkin.files.cells import TEXT
+from nearkin.files.options import Options
+from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.columns import Columns
+from nearkin.files.schema.conversion import convert
+from nearkin.files.schema.inference import gather_evidence, judge, settle
+from nearkin.files.schema.texts import ZONE, Texts
+from nearkin.table.columns.cells import Mask, distinct, plain
+from nearkin.voting import Floats, Longs
+
+MOST_UNREAD = 0.1  # the share of odd cells in text that is still read as numbers or dates
+_TYPED = {"number": Number, "date": datetime.date, "duration": datetime.timedelta}
+
+
+class Written(NamedTuple):
+    """A column's cells, as its distinct strings and its other cells."""
+
+    cells: pd.Series
+    codes: Longs  # each cell's place among the `texts`, or -1
+    texts: pa.Array
+
+    @classmethod
+    def of(cls, cells: pd.Series) -> "Written":
+        codes, uniques = distinct(cells)
+        strings = np.array([*(isinstance(cell, str) for cell in uniques), False])
+        places = np.where(strings, np.cumsum(strings) - 1, -1)
+        encoded = [cell.encode(errors="replace") for cell in uniques if isinstance(cell, str)]
+        return cls(plain(cells), places[codes], pa.array(encoded, TEXT))
+
+    def schema(self) -> ColumnSchema | None:
+        """Return how nearly all of the cells are written, or None if they are text."""
+        column = pa.chunked_array([self.texts.take(self.codes[self.codes >= 0])])
+        survey = Columns({"": column}, range(len(column)), "untyped").surveys()[""]
+        for cell in self.cells[self.codes < 0].dropna().tolist():
+            if kind := next((kind for kind, of in _TYPED.items() if isinstance(cell, of)), None):
+                survey.typed[kind] += 1
+        if (kind := judge(survey, MOST_UNREAD).kind) == "text":
+            return None
+        schema = settle(ColumnSchema(kind), survey, Options(), gather_evidence([(survey, kind)]))
+        if kind == "number" and not survey.tally(kind, lambda form, _: form.doubtful):
+            return replace(schema, decimal=schema.decimal or ".")
+        return replace(schema, zoned=None)  # the model's own message about zones suits a frame
+
+    def read(self, schema: ColumnSchema, read_typed: Callable[[pd.Series], Any]) -> Floats:
+        """Return numbers, or seconds; and NaN for text that does not fit the schema."""
+        values = convert(Texts.of(self.texts), schema).values
+        if values.dtype.kind in "mM":
+            values = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
+        values = np.append(values, np.nan)[self.codes]
+        if (typed := self._typed()).any():
+            values[typed] = read_typed(self.cells[typed])
+        return values
+
+    def zoned(self, read_typed: Callable[[pd.Series], Any]) -> Mask:
+        """Mark the times that have a zone."""
+        marks = np.append(Texts.of(self.texts).labelled(ZONE.__eq__), False)[self.codes]
+        if (typed := self._typed()).any():
+            marks[typed] = read_typed(self.cells[typed])
+        return marks
+
+    def _typed(self) -> Mask:
+        return (self.codes < 0) & self.cells.notna().to_numpy()

@@ -1,0 +1,87 @@
+"""The schema under which a model reads new rows from a file."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.forms import MARKERS
+from nearkin.table.columns.cells import spelling
+from nearkin.table.columns.inference import infer_kind
+from nearkin.table.columns.kinds import (
+    Boolean,
+    Column,
+    Constant,
+    Date,
+    Duration,
+    Levelled,
+    Quantity,
+    UsedColumn,
+)
+from nearkin.table.model.rows import StoredTable
+
+
+class Source(NamedTuple):
+    """What a model keeps of the file that it was fitted on."""
+
+    target: str
+    schema: dict[str, ColumnSchema]
+
+
+def expected_schema(
+    table: StoredTable, source: Source | None, target: str | None, *, displayed: bool
+) -> dict[str, ColumnSchema | None]:
+    """Return the columns to read: those in use, any `target`, and perhaps those only `displayed`.
+
+    Without a `source`, the model was fitted in Python, and its own columns tell how.
+    """
+    known: Mapping[str, ColumnSchema] = source.schema if source else {}
+    expected: dict[str, ColumnSchema | None] = {}
+    for column in table.columns:
+        name, cells = str(column.name), table.rows.frame[column.name]
+        stored = known.get(name)
+        if isinstance(column, UsedColumn) or (isinstance(column, Constant) and cells.notna().any()):
+            own = stored if stored and stored.kind != "other" else _schema_of(column, cells)
+            expected[name] = for_new_rows(own, cells)
+        elif displayed:  # a cell that is only shown must not stop the command
+            expected[name] = (stored or ColumnSchema("text")) if _is_text(stored) else None
+        elif isinstance(column, Constant):  # it was empty, so any cell is a change
+            expected[name] = ColumnSchema("text", missing=stored.missing if stored else ())
+    if target is not None:
+        stored = known.get(target)
+        expected[target] = stored and for_new_rows(stored, pd.Series(table.rows.targets))
+    return expected
+
+
+def for_new_rows(schema: ColumnSchema, stored: pd.Series) -> ColumnSchema:
+    """Let new rows have percentages where the `stored` numbers are mostly fractions, only."""
+    if schema.kind != "number" or schema.unit is not None or stored.dtype.kind not in "iuf":
+        return schema
+    sizes = np.abs(stored.to_numpy(np.float64, na_value=np.nan))
+    return (
+        replace(schema, unit="")
+        if (sizes > 1).sum() > ((sizes > 0) & (sizes <= 1)).sum()
+        else schema
+    )
+
+
+def _is_text(stored: ColumnSchema | None) -> bool:
+    return stored is None or stored.kind == "text"
+
+
+def _schema_of(column: Column, cells: pd.Series) -> ColumnSchema:
+    if isinstance(column, Constant):
+        column = infer_kind(column.name, cells)
+    if isinstance(column, Levelled):
+        if cells.dtype == object and not column.from_text:  # such as lists
+            return ColumnSchema("other")
+        levels = set(column.levels)
+        keeps = tuple(each for each in MARKERS if spelling(each, column.cased) in levels)
+        return ColumnSchema("text", keeps=keeps)
+    if isinstance(column, Quantity) and column.from_text:  # it reads text itself, odd cells too
+        return ColumnSchema("other")
+    kinds = (Boolean, "boolean"), (Date, "date"), (Duration, "duration")
+    return ColumnSchema(next((name for kind, name in kinds if isinstance(column, kind)), "number"))
