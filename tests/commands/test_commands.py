@@ -171,7 +171,11 @@ def test_typed_formats_get_numbers_and_text_stays_text(run, command):
     for suffix in "parquet", "xlsx":
         run(f"{command} t.csv -o out.{suffix}")
     from_json = pd.DataFrame(map(json.loads, run(f"{command} t.csv --json").out.splitlines()))
-    for table in pd.read_parquet("out.parquet"), from_json, pd.read_excel("out.xlsx", dtype=object, engine="openpyxl"):
+    for table in (
+        pd.read_parquet("out.parquet"),
+        from_json,
+        pd.read_excel("out.xlsx", dtype=object, engine="openpyxl"),
+    ):
         assert pd.api.types.infer_dtype(table.zip) == "string"
         assert table["size"].median() == 3
 

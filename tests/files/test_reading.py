@@ -127,7 +127,10 @@ def test_what_a_column_holds(read, cells, expected):
         ("a,b\n03/04/2025,x\n", "line 2, column 'a': '03/04/2025' .* --dates"),
         ("a,b\n13/04/2025,x\n14/04/2025,x\n04/13/2025,x\n", "line 4, .* order dmy"),
         ("a,b\n2025-02-30,x\n", "line 2, .* no date"),
-        ("a,b\n1,x\n2,x\n14.6 9,x\n" + "3,x\n" * 17, "line 4, column 'a': '14.6 9' is not a number"),
+        (
+            "a,b\n1,x\n2,x\n14.6 9,x\n" + "3,x\n" * 17,
+            "line 4, column 'a': '14.6 9' is not a number",
+        ),
         ('a,b\n1.5,x\n2.5,x\n"3,5",x\n', "line 4, .* decimal mark"),
         ("a,b\n$1,x\n€2,x\n", "line 3, .* another currency"),
         ("a,b\n1,x\nA,b\n2,y\n", "line 3 repeats the header"),

@@ -95,10 +95,12 @@ def split(cells: pa.ChunkedArray) -> tuple[Any, Any]:
 
     Where there are several types besides text, only the commonest kind stays typed.
     """
-    if is_text(cells.type):
+    if cells.type == TEXT:
+        return None, cells
+    if is_text(cells.type) or pa.types.is_null(cells.type):
         return None, cells.cast(TEXT)
     if not pa.types.is_union(cells.type):
-        return (None, cells.cast(TEXT)) if pa.types.is_null(cells.type) else (cells, None)
+        return cells, None
     union = cells.combine_chunks()
     parts = [union.field(number) for number in range(union.type.num_fields)]
     typed = [part for part in parts if kind_of(part.type) not in ("text", "other")]

@@ -167,7 +167,9 @@ class _Block(NamedTuple):
 
 
 class _File:
-    def __init__(self, source: Source, options: Options, say: Say, expected: Expected | None):
+    def __init__(
+        self, source: Source, options: Options, say: Say, expected: Expected | None
+    ) -> None:
         self.source, self.options, self.say, self.expected = source, options, say, expected
         self.known = dict(expected.schema) if expected else {}
         stored = {marker for each in self.known.values() if each for marker in each.missing}
@@ -227,8 +229,9 @@ class _File:
                 f"{error.place} is not like the {nearly.kind}s around it, and nor are many others, "
                 f"so the column is read as text. If it is a hole, use {option('missing', 'VALUE')}."
             )
-        doubt = f"codes, so it is read as text. If not, use {number}"
-        return f"column {name!r} may hold {doubt if nearly.kind == 'number' else 'two formats, so it is read as text'}."
+        if nearly.kind == "number":
+            return f"column {name!r} may hold codes, so it is read as text. If not, use {number}."
+        return f"column {name!r} has times that may be h:m or m:s, so it is read as text."
 
     def table(self, block: _Block, schema: dict[str, ColumnSchema]) -> Table:
         cells, lines = block.grid

@@ -1,21 +1,24 @@
 """Delimited text: its dialect, and its rows.
 
-The text is taken in chunks. Arrow parses a chunk in which every line is one whole, well-quoted row
-of the usual width. The standard library's strict parser takes any other chunk, such as one with a
-title, a footer or a cell of several lines, and reports damage with its line.
+The text is taken in chunks. Arrow parses a chunk of whole, well-quoted rows of one width. The
+standard library's strict parser takes any other chunk, such as one with a title, a comment or a
+footer, and reports damage with its line.
 """
 
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from nearkin.files.cells import TEXT
 from nearkin.files.options import LONGEST_ROW, Options, option
@@ -24,9 +27,11 @@ from nearkin.files.schema.texts import Texts
 
 Row = tuple[int, list[Any]]  # its line, and its cells
 
-_SNIFFED_LINES, _SNIFFED_CHARACTERS = 60, 1 << 14
+_SNIFFED_LINES, _SNIFFED_CELLS = 60, 240
+_DELIMITERS = re.compile("[,;\t|]")
 _FIRST_ROWS = 12  # so many always come one by one, for the header to be found among them
-_SMALL_CHUNK, _CHUNK, _CHUNK_ROWS = 1 << 14, 1 << 22, 256
+_FOOTER_SIZE, _CHUNK = 1 << 12, 1 << 20  # characters
+_CHUNK_ROWS = 128  # at least, so that a wide table's chunks outweigh the work for each column
 _NO_DELIMITER = "\0"  # which no text has
 
 
@@ -37,9 +42,9 @@ class Dialect(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Consecutive lines, each a row of the same width."""
+    """Consecutive rows of the same width."""
 
-    line: int
+    lines: NDArray[np.int64]
     cells: pa.Table
     rows: Callable[[], list[Row]]  # parses them again, one by one
 
@@ -62,19 +67,24 @@ def find_dialect(text: io.TextIOBase, options: Options) -> Dialect:
 
 
 def _first_lines(text: io.TextIOBase) -> list[str]:
-    """Return whole lines to judge the dialect by, without comments unless there is nothing else."""
-    lines, comments, size = list[str](), list[str](), 0
-    while len(lines) < _SNIFFED_LINES and (size < _SNIFFED_CHARACTERS or len(lines) < 2):
+    """Return lines to judge the dialect by, without comments unless there is nothing else."""
+    lines, comments, cells = list[str](), list[str](), 0
+    while len(lines) < _SNIFFED_LINES and (cells < _SNIFFED_CELLS or len(lines) < 3):
         if len(comments) > 100 * _SNIFFED_LINES or not (line := text.readline(LONGEST_ROW)):
             break
+        line = _first_cells(line)
         if line.startswith("#"):
             comments.append(line)
         elif line.strip():
             lines.append(line)
-            size += len(line)
-    if size > 4 * _SNIFFED_CHARACTERS or len(lines[0] if lines else "") > _SNIFFED_CHARACTERS // 4:
-        return [line[: _SNIFFED_CHARACTERS // 4] + "\n" for line in lines]
+            cells += len(_DELIMITERS.findall(line))
     return lines or comments[-_SNIFFED_LINES:]
+
+
+def _first_cells(line: str) -> str:
+    """Cut a very wide line after some cells, since the sniffer is slow for each."""
+    start = re.match(rf'(?:(?:"[^"]*+"|[^,;\t| "]++)*+[,;\t| ]++){{{_SNIFFED_CELLS // 4}}}', line)
+    return line[: 1 << 14] if start is None else start[0][:-1] + "\n"
 
 
 def _unusual_delimiter(lines: list[str]) -> str | None:
@@ -83,14 +93,14 @@ def _unusual_delimiter(lines: list[str]) -> str | None:
         return None
     texts = Texts.of(pa.array(lines[1:], TEXT))
     two_numbers = len(lines[0].split()) > 1 and texts.where(SPACED.__contains__).all()  # 50 150
-    if not re.search("[,;\t|]", lines[0]) and "text" not in texts.kinds() and not two_numbers:
+    if not _DELIMITERS.search(lines[0]) and "text" not in texts.kinds() and not two_numbers:
         return _NO_DELIMITER
     rows = [re.findall(r'"[^"]*"|\S+', line) for line in lines]
     width = len(rows[len(rows) // 2 :][0])
     full = [number for number, row in enumerate(rows) if len(row) == width]
     if width < 2 or len(full) < max(2, 0.8 * len(rows[full[0] :])):
         return None
-    if re.search("[,;\t|]", re.sub(r'"[^"]*"', "", lines[full[0]])):
+    if _DELIMITERS.search(re.sub(r'"[^"]*"', "", lines[full[0]])):
         return None
     cells = pa.array([cell for number in full for cell in rows[number]], TEXT)
     kinds = Texts.of(cells).kinds().reshape(-1, width)
@@ -99,94 +109,155 @@ def _unusual_delimiter(lines: list[str]) -> str | None:
 
 
 def parse(text: io.TextIOBase, dialect: Dialect) -> Iterator[Row | Run]:
-    """Yield the text's rows, in runs where it is regular. The last rows come one by one."""
+    """Yield the text's rows, in runs where it is regular. The first and last come one by one."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
-    line, rest, width, parsed, row_size = 1, "", 0, 0, 0
-    while True:
-        size = _SMALL_CHUNK if parsed < _FIRST_ROWS else max(_CHUNK, _CHUNK_ROWS * row_size)
-        more = text.read(max(size, len(rest)))
-        if "\0" in more:
-            raise ValueError("is not plain text: it holds NUL characters. Save it again as CSV.")
-        chunk = rest + more
-        cut = _last_break(chunk, len(chunk) - _SMALL_CHUNK // 4 - row_size) if more else len(chunk)
-        chunk, rest = chunk[:cut], chunk[cut:]
-        if more and parsed >= _FIRST_ROWS and (cells := _regular(chunk, dialect, width)):
-            yield Run(line, cells, lambda c=chunk, at=line: _rows(c, dialect, at, last=True)[0])  # type: ignore[misc]
-            line += len(cells)
+    line, unfinished = 1, ""
+    for chunk, last, parsed in _parsed_ahead(_chunks(text, dialect.quote), dialect):
+        if parsed is not None and not unfinished:
+            cells, starts = parsed
+            yield Run(line + starts[:-1], cells, partial(_all_rows, chunk, dialect, line))
+            line += int(starts[-1])
             continue
-        rows, line, unfinished = _rows(chunk, dialect, line, last=not more)
+        rows, line, unfinished = _rows(unfinished + chunk, dialect, line, last=last)
         yield from rows
-        if not more:
+
+
+def _chunks(text: io.TextIOBase, quote: str) -> Iterator[tuple[str, bool]]:
+    """Yield whole lines, and whether they are the last. The first and last chunks are short."""
+    first = [text.readline(LONGEST_ROW) for _ in range(_FIRST_ROWS)]
+    line_size = sum(map(len, first)) // _FIRST_ROWS
+    footer, size = _FOOTER_SIZE + 2 * line_size, max(_CHUNK, min(_CHUNK_ROWS * line_size, 1 << 26))
+    rest = "".join(first) + text.read(footer + _FOOTER_SIZE)
+    while True:
+        if "\0" in rest:
+            raise ValueError("is not plain text: it holds NUL characters. Save it again as CSV.")
+        cut = _end_of_rows(rest, len(rest) - footer, quote)
+        if len(rest) - cut > LONGEST_ROW + footer:
+            raise ValueError(f"has a line longer than the limit of {LONGEST_ROW:,} characters.")
+        if cut:
+            yield rest[:cut], False
+        if not (more := text.read(size)):
+            yield rest[cut:], True
             return
-        if len(rest := unfinished + rest) > 2 * LONGEST_ROW:
-            problem = "a quotation mark is left open, or the row is" if unfinished else "the row is"
-            raise ValueError(f"line {line}: {problem} longer than {LONGEST_ROW:,} characters.")
-        if rows:
-            width = max(len(cells) for _, cells in rows[-3:])
-            parsed, row_size = parsed + len(rows), len(chunk) // len(rows)
+        rest = rest[cut:] + more
 
 
-def _last_break(text: str, end: int) -> int:
-    """Return where the last line that starts before `end` starts."""
-    end = max(end, 0)
-    after = text.rfind("\n", 0, end) + 1
-    after = max(after, text.rfind("\r", after, end) + 1)
-    return after + (after > 0 and text[after - 1 : after + 1] == "\r\n")
+def _end_of_rows(text: str, end: int, quote: str) -> int:
+    """Return the start of a line before `end`: if one is near, one that is outside quotes.
+
+    This is only to save time. The parsers check that a chunk holds whole rows.
+    """
+    first = cut = _line_start(text, max(end, 0))
+    quotes = text.count(quote, 0, cut) if quote and quote in text else 0
+    for _ in range(_CHUNK_ROWS):
+        if quotes % 2 == 0 and cut:
+            return cut
+        cut, after = _line_start(text, max(cut - 2, 0)), cut
+        quotes -= text.count(quote or "\0", cut, after)
+    return first
 
 
-def _regular(chunk: str, dialect: Dialect, width: int) -> pa.Table | None:
-    """Parse a chunk with Arrow, unless it is one that the two parsers might read differently."""
+def _line_start(text: str, place: int) -> int:
+    start = text.rfind("\n", 0, place) + 1
+    start = max(start, text.rfind("\r", start, place) + 1)
+    return start + (start > 0 and text[start - 1 : start + 1] == "\r\n")
+
+
+def _parsed_ahead(
+    chunks: Iterator[tuple[str, bool]], dialect: Dialect
+) -> Iterator[tuple[str, bool, Any]]:
+    """Add to each chunk what Arrow makes of it, working on the next few in threads meanwhile."""
+    yield *next(chunks), None
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        waiting: deque[tuple[str, Future[Any]]] = deque()
+        for chunk, last in chunks:
+            if not last:
+                waiting.append((chunk, pool.submit(_regular, chunk, dialect)))
+            while len(waiting) > (0 if last else min(pa.cpu_count(), 8)):
+                ready, parsed = waiting.popleft()
+                yield ready, False, parsed.result()
+            if last:
+                yield chunk, True, None
+
+
+def _regular(chunk: str, dialect: Dialect) -> tuple[pa.Table, NDArray[np.int64]] | None:
+    """Parse a chunk with Arrow, unless it is one that the two parsers might read differently.
+
+    Returns the cells; and the lines before each row, followed by the number of lines.
+    """
     delimiter, quote, escape = dialect
     mark = "\x1f" if delimiter == _NO_DELIMITER else delimiter
-    if (
-        (escape and escape in chunk)
-        or not mark.isascii()
-        or chunk.startswith("\ufeff")
-        or not width
-    ):
+    if (escape and escape in chunk) or not mark.isascii() or chunk.startswith("\ufeff"):
         return None
-    if delimiter == " " and ("  " in chunk or "\n " in chunk or chunk.startswith(" ")):
-        return None
-    data = pa.py_buffer(chunk.encode())
-    if quote and quote in chunk:
-        ends = f"\\x{ord(mark):02x}\\r\\n"
-        bare = f" *(?:[^ {quote}{ends}][^{ends}]*)?"
-        cell = f"(?:{quote}(?:[^{quote}\\r\\n]|{quote}{quote})*{quote}|{bare})"
-        ends_at = pa.py_buffer(np.array([0, data.size], np.int64))
-        whole = pa.Array.from_buffers(TEXT, 1, [None, ends_at, data])
-        if not pc.match_substring_regex(whole, f"^(?:{cell}[{ends}])*$")[0].as_py():
+    data, quoted = pa.py_buffer(chunk.encode()), bool(quote) and quote in chunk
+    if delimiter == " ":
+        data, size = _without_runs_of_spaces(data), data.size
+        if quoted and data.size < size:
             return None
-    names = list(map(str, range(width)))
-    with suppress(pa.ArrowInvalid):
-        return pyarrow.csv.read_csv(
+    multiline = quoted and not _is_well_quoted(data, mark, quote, "\\r\\n")
+    if multiline and not _is_well_quoted(data, mark, quote, ""):
+        return None
+    options = pyarrow.csv.ParseOptions(
+        delimiter=mark,
+        quote_char=quote or False,
+        ignore_empty_lines=False,
+        newlines_in_values=multiline,
+    )
+    lines = (line[0] for line in re.finditer(r"[^\r\n]+[\r\n]", chunk))
+    names = [str(place) for place, _ in enumerate(next(_reader(lines, dialect), [""]))]
+    try:
+        cells = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 20, width << 11)),
-            pyarrow.csv.ParseOptions(delimiter=mark, quote_char=quote or False, ignore_empty_lines=False),
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=data.size + 1, use_threads=False
+            ),
+            options,
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), check_utf8=False),
         )
-    return None
+    except pa.ArrowInvalid:
+        return None
+    heights = np.ones(len(cells), np.int64)
+    for column in cells.columns if multiline else ():
+        for end, sign in [("\n", 1)] + [("\r", 1), ("\r\n", -1)] * ("\r" in chunk):
+            heights += sign * pc.count_substring(column, end).to_numpy()
+    return cells, np.r_[0, heights.cumsum()]
+
+
+def _is_well_quoted(data: pa.Buffer, delimiter: str, quote: str, not_in_cells: str) -> bool:
+    """Check RFC 4180's grammar, as Arrow does not. An unquoted cell may hold a quote: 5" disk."""
+    ends = f"\\x{ord(delimiter):02x}\\r\\n"
+    bare = f"{' *' * (delimiter != ' ')}(?:[^ {quote}{ends}][^{ends}]*)?"
+    cell = f"(?:{quote}(?:[^{quote}{not_in_cells}]|{quote}{quote})*{quote}|{bare})"
+    offsets = pa.py_buffer(np.array([0, data.size], np.int64))
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, data])
+    return pc.match_substring_regex(whole, f"^(?:{cell}[{ends}])*$")[0].as_py()
+
+
+def _without_runs_of_spaces(data: pa.Buffer) -> pa.Buffer:
+    """Drop the spaces that align columns: those after a space, or at the start of a line."""
+    codes = np.frombuffer(data, np.uint8)
+    extra = codes == ord(" ")
+    extra[1:] &= extra[:-1] | (codes[:-1] == ord("\n")) | (codes[:-1] == ord("\r"))
+    return pa.py_buffer(codes[~extra]) if extra.any() else data
+
+
+def _all_rows(chunk: str, dialect: Dialect, line: int) -> list[Row]:
+    return _rows(chunk, dialect, line, last=True)[0]
 
 
 def _rows(chunk: str, dialect: Dialect, line: int, *, last: bool) -> tuple[list[Row], int, str]:
     """Return a chunk's rows, the next line's number, and the text of a row that is unfinished."""
     delimiter, quote, escape = dialect
     if escape:  # it escapes only these, so `\N` and `C:\data` stay whole
-        chunk = re.sub(rf"\\(.?)", lambda m: _escaped(m[1], dialect), chunk)
-    elif quote and delimiter != " " and f"{quote} " in chunk:  # stray spaces after a quoted cell
+        chunk = re.sub(r"\\(.?)", lambda m: _escaped(m[1], dialect), chunk)
+    elif quote and delimiter != " " and re.search(f"{quote} +[{re.escape(delimiter)}\r\n]", chunk):
+        # Stray spaces after a quoted cell, which the strict parser would refuse.
         start = rf"(?<![^{re.escape(delimiter)}\r\n])"
         chunk = re.sub(
             rf"({start} *{quote}(?:[^{quote}]++|{quote}{quote})*+{quote}) *", r"\1", chunk
         )
     lines = io.StringIO(chunk, newline="").readlines()
-    reader = csv.reader(
-        lines,
-        delimiter=delimiter,
-        quotechar=quote or None,
-        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
-        escapechar=escape or None,
-        skipinitialspace=True,
-        strict=True,
-    )
+    reader = _reader(lines, dialect)
     rows, done = [], 0
     try:
         for cells in reader:
@@ -196,10 +267,23 @@ def _rows(chunk: str, dialect: Dialect, line: int, *, last: bool) -> tuple[list[
     except csv.Error as error:
         if last or "end of data" not in str(error):
             raise ValueError(
-                f"line {line + done}: a quotation mark is left open, or one inside a quoted cell is "
-                f"not doubled. Mend it, or use {option('delimiter', 'CHARACTER')} if that is wrong."
+                f"line {line + done}: a quotation mark is left open, or one inside a quoted cell "
+                f"is not doubled. Mend it, or if the columns are split wrongly, use "
+                f"{option('delimiter', 'CHARACTER')}."
             ) from None
     return rows, line + done, "".join(lines[done:])
+
+
+def _reader(lines: Iterable[str], dialect: Dialect) -> Any:
+    return csv.reader(
+        lines,
+        delimiter=dialect.delimiter,
+        quotechar=dialect.quote or None,
+        quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
+        escapechar=dialect.escape or None,
+        skipinitialspace=True,
+        strict=True,
+    )
 
 
 def _escaped(character: str, dialect: Dialect) -> str:

@@ -173,9 +173,12 @@ def _text_source(file: IO[bytes], options: Options, say: Say, stack: ExitStack) 
         if re.match(pattern, start):
             raise _unsupported(name)
     if re.match(r'\{\s*["}]|\[\s*(?:[{[]|\]\s*$)', start):
-        parse, names = records.line_records if start[0] == "{" else records.array_records, {}
-        return Source(
-            "declared", grids=lambda all: records.record_grids(parse(rewound()), names, all)
-        )
+        parse = records.line_records if start[0] == "{" else records.array_records
+        names: dict[str, None] = {}  # kept between readings, so that the second has every column
+
+        def grids(whole: bool) -> Iterator[Grid]:
+            return records.record_grids(parse(rewound()), names, whole)
+
+        return Source("declared", grids=grids)
     dialect = delimited.find_dialect(rewound(), options)
     return Source("untyped", lambda: delimited.parse(rewound(), dialect), None, dialect.delimiter)

@@ -17,6 +17,7 @@ Place = tuple[int, int]  # a row and a column, from 0
 _CELL = rb'<(?:\w+:)?c r="([A-Z]+)([0-9]+)"([^>]*)>'
 _FORMULA = re.compile(_CELL + rb"<(?:\w+:)?f\b(?:[^>]*/>|[^<]*</[^>]*>)(?:<(?:\w+:)?v>([^<]*))?")
 _NEGATIVE = re.compile(_CELL + rb"<(?:\w+:)?v>(-[0-9.]+)<")
+_DURATION = re.compile(r"(-?)PT([0-9]{1,9})H([0-9]{2})M([0-9]{2}(?:[.][0-9]+)?)S")
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
@@ -28,7 +29,7 @@ class Unsaved:
 
 
 def sheet_rows(file: IO[bytes], wanted: str | int | None, say: Say) -> list[Row]:
-    """Return the rows of a sheet, with None in empty cells. A merged cell is in each of its rows."""
+    """Return a sheet's rows, with None in empty cells. A merged cell is in each of its rows."""
     import python_calamine as calamine
 
     archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file) else None
@@ -49,6 +50,7 @@ def sheet_rows(file: IO[bytes], wanted: str | int | None, say: Say) -> list[Row]
     merged = [(first, last[0]) for first, last in sheet.merged_cell_ranges] if merges else []
     if archive and "content.xml" in members:
         merged = list(_opendocument_merges(archive.read("content.xml"), name))
+        grid = [list(map(_as_duration, row)) for row in grid]
     for (top, column), bottom in merged:
         for row in grid[top + 1 : bottom + 1]:
             row[column : column + 1] = grid[top][column : column + 1]
@@ -112,6 +114,14 @@ def _place(letters: bytes, number: bytes) -> Place:
     from openpyxl.utils import column_index_from_string
 
     return int(number) - 1, column_index_from_string(letters.decode()) - 1
+
+
+def _as_duration(cell: Any) -> Any:
+    """Calamine leaves an OpenDocument duration in ISO 8601 unless it could be a time of day."""
+    if not (found := type(cell) is str and _DURATION.fullmatch(cell)):
+        return cell
+    hours, minutes, seconds = map(float, found.groups()[1:])
+    return datetime.timedelta(hours=hours, minutes=minutes, seconds=seconds) * int(f"{found[1]}1")
 
 
 def _opendocument_merges(content: bytes, name: str) -> Iterator[tuple[Place, int]]:

@@ -15,12 +15,14 @@ from nearkin.files.formats.workbooks import Unsaved
 from nearkin.files.layout.header import Header, find_header
 from nearkin.files.layout.sample import VALUE_KINDS, Sample, is_blank, is_comment, text_of
 from nearkin.files.options import Options, Say, option
-from nearkin.files.schema.patterns import as_mask, equal
+from nearkin.files.schema.patterns import equal
+from nearkin.files.schema.plain import bytes_of
 
 _TOP_ROWS, _TOP_CELLS, _MOST_COMMENTS = 200, 20_000, 10_000  # in which to look for the header
 _FEWEST_TOP_ROWS = 12
 _LONGEST_FOOTER = 50
 _GRID_CELLS = 1 << 18
+_BLANK_STARTS = (*range(ord(" ") + 1), 0xC2, 0xEF)  # in UTF-8; the last two start NBSP and a BOM
 _REMARK = re.compile(r": |(\S+ ){5}")  # longer than a name
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.I)
 
@@ -39,7 +41,8 @@ def grids_of(
     for item in items:
         rows = len(top) - comments
         enough = rows >= _TOP_ROWS or (rows >= _FEWEST_TOP_ROWS and cells >= _TOP_CELLS)
-        wanted = not isinstance(options.header, bool) and item[0] <= options.header
+        line = item.lines[0] if isinstance(item, Run) else item[0]
+        wanted = not isinstance(options.header, bool) and line <= options.header + 2
         if isinstance(item, Run) and (wanted or rows < _FEWEST_TOP_ROWS // 2):
             top += [row for row in item.rows() if not all(map(is_blank, row[1]))]
         elif isinstance(item, Run) or ((enough or comments > _MOST_COMMENTS) and not wanted):
@@ -61,7 +64,7 @@ class _Body:
         self.delimited, self.keep_totals = delimited, keep_totals
         self.places, self.width = header.places, header.places[-1] + 1
         self.unnamed = sorted(set(range(self.width)) - set(self.places))
-        self.keys = [text_of(name).casefold() for name in header.names]
+        self.keys = [_key(name) for name in header.names]
         self.skipped: dict[str, list[int]] = {}  # the first line and the count, by reason
 
     def grids(self, items: Iterable[Row | Run]) -> Iterator[Grid]:
@@ -71,7 +74,7 @@ class _Body:
             if isinstance(item, Run) and self._is_plain(item.cells):
                 yield from [self._grid(held)] if held else []
                 cells = item.cells.select(self.places).rename_columns(self.header.names)
-                yield Grid(cells, np.arange(item.line, item.line + len(cells)))
+                yield Grid(cells, item.lines)
                 held = []
                 continue
             held += self._rows(item.rows() if isinstance(item, Run) else [item])
@@ -92,16 +95,17 @@ class _Body:
         for place in [*self.unnamed, *range(self.width, cells.num_columns)]:
             if not equal(pc.utf8_trim_whitespace(cells[place]), "").all():
                 return False
-        first = pc.utf8_trim(cells[self.places[0]], " \t\ufeff")
-        named = pc.equal(
-            pc.utf8_lower(first), pa.scalar(self.header.names[0].strip().lower(), TEXT)
-        )
-        suspects = np.flatnonzero(as_mask(named) | equal(first, ""))
-        for key, place in zip(self.keys[1:], self.places[1:], strict=True):
+        # The rows in which each cell so far could be blank, or be its name, by its first byte.
+        suspects = np.arange(len(cells))
+        for key, place in zip(self.keys, self.places, strict=True):
+            data, starts = bytes_of(cells[place].chunk(0))
+            possible = np.zeros(256, bool)
+            possible[[*_BLANK_STARTS, *key[:1].encode()[:1], *key[:1].upper().encode()[:1]]] = True
+            own = starts[suspects]
+            empty = own == starts[suspects + 1]
+            suspects = suspects[empty | possible[data.take(own, mode="clip") if len(data) else 0]]
             if not len(suspects):
                 break
-            own = pc.utf8_lower(pc.utf8_trim_whitespace(cells[place].take(suspects)))
-            suspects = suspects[equal(own, "") | equal(own, key)]
         return not len(suspects)
 
     def _rows(self, rows: Iterable[Row]) -> Iterator[Row]:
@@ -152,12 +156,9 @@ class _Body:
                         f"split (a decimal comma?), or use {option('delimiter', 'CHARACTER')}."
                     )
             cells = [cells[place] for place in self.places]
-        last = cells[-1]
-        if len(cells) > 1 and type(last) is str and last.strip().casefold() == self.keys[-1]:
-            if [text_of(cell).lstrip("\ufeff").casefold() for cell in cells] == self.keys:
-                raise ValueError(
-                    f"line {line} repeats the header. Remove it, and any title above it."
-                )
+        last = len(cells) > 1 and type(cells[-1]) is str and " ".join(cells[-1].split()).casefold()
+        if last == self.keys[-1] and self.keys == [_key(cell) for cell in cells]:
+            raise ValueError(f"line {line} repeats the header. Remove it, and any title above it.")
         return cells
 
     def _footer_length(self, rows: list[Row]) -> int:
@@ -165,50 +166,47 @@ class _Body:
         if len(self.places) < 2 or not rows:
             return 0
         rows = rows[-max(_TOP_CELLS // self.width, 3) :]
-        tail, kinds = (
-            Sample(rows, self.options.missing, self.width),
-            self.header.kinds[: self.width],
-        )
-        values, words = tail.values_and_words(kinds)
-        valued = np.isin(kinds, VALUE_KINDS)
-        values |= valued & (tail.kinds[:, : self.width] == "missing")
-        values[:, self.places[0]] &= tail.kinds[:, self.places[0]] != "missing"  # a legend's key
-        counts = tail.filled.sum(axis=1)
-        sparse = 2 * counts <= len(self.places)
-        start = len(rows)
-        while start and not values[start - 1].any() and (valued.any() or sparse[start - 1]):
-            start -= 1
-        # The rows from `start` on hold no values. Some may be rows whose values are all missing.
-        lines = np.array([line for line, _ in rows])
-        apart = np.diff(lines, prepend=lines[0]) > 1 + np.array([0, *map(_breaks, rows[:-1])])
-        apart &= apart[:start].sum() <= start / 2  # or else the rows are double-spaced
-        scattered = sparse & ~tail.filled[:, self.places[0]] & words.any(axis=1)
-        for row in range(start, len(rows)):
-            cells = rows[row][1]
-            short = self.delimited and len(cells) < self.width
-            remark = (counts[row] == 1 or short or len(cells) > self.width) and self._is_remark(
-                cells
-            )
-            if (
-                remark
-                or (short and counts[row] == 1 and row)
-                or (apart[row] and self._is_note(tail, row, words))
-            ):
-                start = row
-                break
-            if scattered[row] and sparse[row:].all():
-                start = row - int(np.argmin(np.r_[sparse[start:row][::-1], False]))
-                break
-        else:
-            start = len(rows)
+        tail = Sample(rows, self.options.missing, self.width)
+        start = self._first_note(tail)
         while start and self._is_total(tail, start - 1):
             start -= 1
         return len(rows) - start
 
-    def _is_note(self, tail: Sample, row: int, words: Any) -> bool:
-        """Judge a row without values, after an empty line. Rows to predict get the doubt."""
-        following = row + 1 < len(tail.rows)
-        return not self.keep_totals or following or bool(words[row:].any())
+    def _first_note(self, tail: Sample) -> int:
+        """Return the row that starts the notes under a table, or the number of rows."""
+        rows, kinds, key = tail.rows, self.header.kinds[: self.width], self.places[0]
+        values, words = tail.values_and_words(kinds)
+        valued, marked = np.isin(kinds, VALUE_KINDS), tail.kinds[:, : self.width] == "missing"
+        marked[:, key] = False  # where a legend names a marker
+        has_values = (values | (valued & marked)).any(axis=1)
+        counts, sizes = tail.filled.sum(axis=1), np.array([len(cells) for _, cells in rows])
+        sparse, misfit = 2 * counts <= len(self.places), self.delimited & (sizes != self.width)
+
+        def is_remark(row: int) -> bool:
+            return (counts[row] == 1 or misfit[row]) and self._is_remark(rows[row][1])
+
+        start = len(rows)
+        while start and (
+            (not has_values[start - 1] and (valued.any() or sparse[start - 1]))
+            or is_remark(start - 1)
+        ):
+            start -= 1
+        # Some of the rows from here on may be data whose values are all missing.
+        lines = np.array([line for line, _ in rows])
+        apart = np.diff(lines, prepend=lines[0]) > 1 + np.array([0, *map(_breaks, rows[:-1])])
+        if apart[:start].sum() > start / 2:  # the rows are double-spaced
+            apart[:] = False
+        if self.keep_totals:  # a last row that only stands apart is still asked about
+            apart[-1] &= words[-1].any()
+        for row in range(start, len(rows)):
+            cut_short = counts[row] == 1 and sizes[row] < self.width and misfit[row]
+            if apart[row] or is_remark(row) or cut_short:
+                return row
+            if words[row].any() and not tail.filled[row, key] and sparse[row:].all():
+                while row > start and sparse[row - 1]:  # words are scattered under the table
+                    row -= 1
+                return row
+        return len(rows)
 
     def _is_remark(self, cells: list[Any]) -> bool:
         """Tell a sentence, in a column whose other cells are not sentences."""
@@ -241,6 +239,10 @@ class _Body:
             ratios = tail.numbers[row, : self.width] / sums
         most = 1.01 if top.rows[-1][0] >= line else np.inf  # if the top is not all, the sum is more
         return bool(((ratios >= 0.99) & (ratios <= most) & (sums != 0)).any())
+
+
+def _key(cell: Any) -> str:
+    return text_of(cell).lstrip("\ufeff").casefold()
 
 
 def _breaks(row: Row) -> int:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,7 +114,7 @@ def _first_row(top: Sample, options: Options, delimited: bool) -> int:
 def _has_repeats(cells: list[Any]) -> bool:
     """Tell a row such as `size,size,weight`, which names groups of columns."""
     names = list(map(text_of, cells))
-    return any(name and name == after for name, after in zip(names, names[1:], strict=False))
+    return any(name and name == after for name, after in pairwise(names))
 
 
 def _could_be_data(top: Sample, row: int) -> bool:

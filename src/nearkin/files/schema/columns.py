@@ -24,7 +24,8 @@ from nearkin.files.schema.texts import Texts
 # What a string is in a format: anything, as in CSV; text, as in Parquet; or in a sheet, text or a
 # number that is stored as text.
 Strings = Literal["untyped", "declared", "sheet"]
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _BATCH_CELLS = 1 << 17
 _SAMPLED_ROWS = 2048  # which show whether a longer column repeats enough to read each text once
@@ -34,11 +35,12 @@ _PANDAS_TEXT = pd.StringDtype("pyarrow", np.nan)
 class _Column(NamedTuple):
     name: str
     cells: pa.ChunkedArray
-    typed: Any  # as `split` gives them
-    has_texts: bool
+    typed: Any  # this and the next as `split` gives them
+    texts: Any
     declared: bool
     span: slice  # of its texts in the batch
     codes: Any  # each row's place in the span, or None if they are in the order of the rows
+    repeats: Any  # how many rows have each place
 
     def spread(self, own: Any) -> Any:
         return own if self.codes is None else own.take(self.codes)
@@ -62,7 +64,7 @@ class Columns:
 
     def surveys(self, missing: Sequence[str] = ()) -> dict[str, Survey]:
         """Count each column's forms, leaving out the cells that are spelled as `missing`."""
-        parts = _in_threads(lambda batch: batch.surveys(missing), self._batches)
+        parts = [batch.surveys(missing) for batch in self._batches]
         return {name: survey for part in parts for name, survey in part.items()}
 
     def values(self, schema: Mapping[str, ColumnSchema]) -> dict[str, Any]:
@@ -85,47 +87,41 @@ class _Batch:
         for name, cells in pairs:
             typed, texts = arrow.split(cells)
             declared = typed is None and _is_declared(texts, strings)
-            codes, size = None, 0
-            if texts is not None:
-                if len(texts) > 2 * _SAMPLED_ROWS and _repeats(texts[:_SAMPLED_ROWS]):
-                    coded = texts.dictionary_encode("encode").combine_chunks()
-                    codes, texts = coded.indices.to_numpy(), pa.chunked_array([coded.dictionary])
-                chunks += texts.chunks
-                size = len(texts)
-            span = slice(start, start + size)
-            self.columns.append(
-                _Column(name, cells, typed, texts is not None, declared, span, codes)
-            )
-            start += size
+            codes, repeats, own = None, None, [] if texts is None else texts.chunks
+            if own and len(texts) > 2 * _SAMPLED_ROWS and _repeats(texts[:_SAMPLED_ROWS]):
+                coded = texts.dictionary_encode("encode").chunks  # which share one dictionary
+                codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded], dtype=np.intp)
+                repeats = np.bincount(codes)
+                own = [coded[0].dictionary]
+            span = slice(start, start := start + sum(map(len, own)))
+            self.columns.append(_Column(name, cells, typed, texts, declared, span, codes, repeats))
+            chunks += own
         self.given = pa.concat_arrays(chunks)
         self.texts = Texts.of(self.given)
 
     def surveys(self, missing: Sequence[str]) -> dict[str, Survey]:
-        texts, surveys = self.texts, [Survey(declared=each.declared) for each in self.columns]
-        weights = 1.0 - texts.spelled_as(missing)
-        for column, survey in zip(self.columns, surveys, strict=True):
-            if column.codes is not None:
-                weights[column.span] *= np.bincount(column.codes)
+        texts, surveys = self.texts, {}
+        # A text's key gives its label and its form. Those that are spelled as missing get the last.
+        skipped = len(texts.label_names) * len(forms.FORMS)
+        keys = texts.labels * len(forms.FORMS) + texts.forms if texts.labels.any() else texts.forms
+        keys = np.where(texts.spelled_as(missing), np.int64(skipped), keys) if missing else keys
+        for column in self.columns:
+            survey = surveys[column.name] = Survey(declared=column.declared)
+            totals = np.bincount(keys[column.span], column.repeats)[:skipped]
+            for key in totals.nonzero()[0].tolist():
+                label, form = divmod(key, len(forms.FORMS))
+                survey.counts[forms.FORMS[form], texts.label_names[label]] = int(totals[key])
             if column.typed is not None:
                 count = len(column.typed) - column.typed.null_count
                 survey.typed[arrow.kind_of(column.typed.type)] = count
-        sizes = [column.span.stop - column.span.start for column in self.columns]
-        shape = len(sizes), len(texts.label_names), len(forms.FORMS)
-        owners = np.repeat(np.arange(len(sizes)) * shape[1], sizes)
-        places, keys = pd.factorize((owners + texts.labels) * shape[2] + texts.forms)
-        totals = np.bincount(places, weights).astype(np.int64).tolist()
-        found = (each.tolist() for each in np.unravel_index(keys, shape))
-        for owner, label, form, total in zip(*found, totals, strict=True):
-            if total:
-                surveys[owner].counts[forms.FORMS[form], texts.label_names[label]] = total
-        return {column.name: each for column, each in zip(self.columns, surveys, strict=True)}
+        return surveys
 
     def values(self, schema: Mapping[str, ColumnSchema]) -> dict[str, Any]:
         alike: dict[ColumnSchema, list[_Column]] = {}
         for column in self.columns:
             if column.name in schema:
                 alike.setdefault(schema[column.name], []).append(column)
-        values = {}
+        values: dict[str, Any] = {}
         for own, columns in alike.items():
             rows = np.concatenate([np.arange(each.span.start, each.span.stop) for each in columns])
             ends = np.cumsum([each.span.stop - each.span.start for each in columns]).tolist()
@@ -144,12 +140,19 @@ class _Batch:
         if schema.kind == "text":
             missing = missing_texts(texts, schema)
             trimmed = pc.if_else(missing, None, texts.trimmed) if missing.any() else texts.trimmed
-            return lambda column, span: _texts(column, trimmed[span], schema, markers)
+
+            def read_text(column: _Column, span: slice) -> Any:
+                unchanged = column.typed is None and trimmed[span].equals(self.given[column.span])
+                return _texts(column, None if unchanged else trimmed[span], markers)
+
+            return read_text
         values, problems = convert(texts, schema)
         if markers is not None:
             values[np.isin(values, missing_values(markers, schema))] = EMPTY[schema.kind]
         whole = texts.where(lambda form: form in (forms.WHOLE, forms.PADDED, forms.SPACED[0]))
         whole &= ~texts.labelled(lambda unit: unit == "%") & (values == values)
+        if integral := schema.kind == "number" and whole.any():
+            whole &= np.abs(values) < 2**53
 
         def read(column: _Column, span: slice) -> Any:
             if problems:
@@ -157,7 +160,7 @@ class _Batch:
             own = values[span]
             if column.typed is not None:
                 return self._with_typed(column, column.spread(own), schema, markers)
-            if schema.kind == "number" and whole[span].all() and _fit_integers(own):
+            if integral and whole[span].all():
                 own = own.astype(np.int64)
             return _finished(column.spread(own), schema)
 
@@ -177,7 +180,7 @@ class _Batch:
             present = ~as_mask(typed.is_null(nan_is_null=True))
             self._refuse(column, [(present, not_a(schema.kind))])
             typed = pa.nulls(len(typed), pa.from_numpy_dtype(read.dtype))
-        if column.has_texts and (read == read).any():
+        if column.texts is not None and (read == read).any():
             values = np.where(read == read, read, _as_numpy(typed, read.dtype))
         elif typed.null_count == 0 or (self.strings == "declared" and schema.kind != "boolean"):
             return _as_array(typed)
@@ -236,14 +239,17 @@ def _as_given(cells: pa.ChunkedArray, markers: Texts | None) -> Any:
     return _as_array(_without(cells, markers))
 
 
-def _texts(column: _Column, trimmed: pa.Array, schema: ColumnSchema, markers: Any) -> Any:
-    if column.typed is None:
-        texts = _without(column.cells, markers) if column.declared else column.spread(trimmed)
+def _texts(column: _Column, trimmed: pa.Array | None, markers: Any) -> Any:
+    """`trimmed` is None if it is the same as the column's own texts."""
+    if column.declared:
+        texts = _without(column.texts, markers)
+    elif column.typed is None:
+        texts = column.texts if trimmed is None else column.spread(trimmed)
     elif pa.types.is_dictionary(column.typed.type):
         return _as_given(column.cells, markers)
     else:
         texts = arrow.spelled(_without(column.typed, markers))
-        texts = pc.coalesce(texts, column.spread(trimmed)) if column.has_texts else texts
+        texts = pc.coalesce(texts, column.spread(trimmed)) if column.texts is not None else texts
     return pd.arrays.ArrowStringArray(texts.cast(arrow.TEXT), dtype=_PANDAS_TEXT)
 
 

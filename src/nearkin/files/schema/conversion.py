@@ -44,7 +44,9 @@ class _Reading:
             self.values[marked] = EMPTY[self.schema.kind]
 
     def read(self, marked: Any, reader: Callable[[Texts], Any]) -> None:
-        if len(rows := np.flatnonzero(self.left & marked)):
+        if (marked := self.left & marked).all() and len(marked):
+            self.values[:] = reader(self.texts)
+        elif len(rows := np.flatnonzero(marked)):
             self.values[rows] = reader(self.texts.take(rows))
 
 
@@ -166,7 +168,7 @@ def _durations(reading: _Reading) -> None:
 
 
 def is_seconds(form: forms.Form) -> bool:
-    return form in (forms.POINT, forms.THREE_PLACES)
+    return form in (forms.DECIMALS[0], forms.THREE_PLACES[0])
 
 
 _READERS = {"number": _numbers, "boolean": _booleans, "date": _dates, "duration": _durations}

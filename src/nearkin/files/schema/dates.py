@@ -76,7 +76,7 @@ def _times(texts: pa.Array) -> NDArray[np.timedelta64]:
 
 
 def durations_of(texts: pa.Array, minutes_first: Mask) -> NDArray[np.timedelta64]:
-    """Return durations. Where `minutes_first`, the two fields of `1:26` are not hours and minutes."""
+    """Return durations. `1:26` is in hours and minutes, unless marked as `minutes_first`."""
     pattern = f"^(?:(?P<back>-?)(?P<days>[0-9]+) days?,? )?(?P<sign>[-+]?){_CLOCK}"
     parts = groups(pc.utf8_lower(texts), pattern)
     hours, minutes, seconds, fraction = _clock(parts)

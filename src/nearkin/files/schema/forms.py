@@ -38,8 +38,8 @@ def _decimal(mark: str) -> Form:
 
 
 WHOLE = Form("number", "0|[1-9][0-9]{0,14}|-[0-9]{1,15}|[+][0-9]{1,9}")
-POINT = _decimal(".")
-THREE_PLACES = Form("number", f"{_SIGN}{_LEAD}[.][0-9]{{3}}", doubtful=".")
+DECIMALS = [_decimal(mark) for mark in ".,"]
+THREE_PLACES = [Form("number", f"{_SIGN}{_LEAD}[{m}][0-9]{{3}}", doubtful=m) for m in ".,"]
 SPACED = [Form("number", _SIGN + _SPACED)]
 SPACED += [Form("number", f"{_SIGN}{_SPACED}[{mark}][0-9]+", mark) for mark in ".,"]
 PADDED = Form("number", "0[0-9]+|[+][0-9]{10,}")  # a postcode or a telephone number
@@ -49,14 +49,13 @@ SCIENTIFIC = Form("number", f"{_SIGN}(?:(?:0|[1-9][0-9]*)[eE][-+]|[1-9]e)[0-9]+"
 BARE_EXPONENT = Form("number", f"{_SIGN}[1-9][0-9]*[eE][0-9]{{1,2}}")  # 10E1
 ADDRESS = Form("number", f"{_OCTET}(?:[.]{_OCTET}){{3}}", ",", grouped=True, sure=False)
 DOTTED = Form("number", _SIGN + _THOUSANDS[","], ",", grouped=True, sure=False)  # 1.234.567
+GROUPED = Form("number", f"{_SIGN}{_THOUSANDS['.']}(?:[.][0-9]+)?", ".", grouped=True)
 INFINITE = Form("number", f"{_SIGN}(?:inf|Inf|[iI]nfinity)")
 NUMBERS = [
     WHOLE,
-    POINT,
-    THREE_PLACES,
-    _decimal(","),
-    Form("number", f"{_SIGN}{_LEAD},[0-9]{{3}}", doubtful=","),
-    Form("number", f"{_SIGN}{_THOUSANDS['.']}(?:[.][0-9]+)?", ".", grouped=True),
+    *DECIMALS,
+    *THREE_PLACES,
+    GROUPED,
     Form("number", f"{_SIGN}{_THOUSANDS[',']},[0-9]+", ",", grouped=True),
     *SPACED,
     Form("number", f"{_SIGN}[0-9]+[.](?:{_EXPONENT})?", ".", sure=False),  # or a rank
@@ -130,7 +129,8 @@ FULL_CLOCK = Form(
 # Words. Letter case matters in text, where `Na` is sodium and `Nan` and `Null` are names.
 
 BLANK = Form("missing", "")
-MARKERS = r"NA N/A n/a N.A. n.a. #N/A <NA> NaN nan NULL null NaT \N ?".split()
+MARKERS = ["NA", "N/A", "n/a", "N.A.", "n.a.", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "NaT"]
+MARKERS += [r"\N", "?"]
 MARKER = Form("missing", "|".join(map(re.escape, MARKERS)))
 PLACEHOLDER = Form(
     "placeholder",
@@ -146,5 +146,7 @@ TEXT = Form("text", "")
 # A cell has the first form that it matches.
 MATCHED = [*NUMBERS, MARKER, PLACEHOLDER, BOOLEAN, ANSWER, TWO_LETTERS, REGION, *DATES]
 MATCHED += [FULL_CLOCK, LAP, SHORT_CLOCK, LONG_CLOCK]
+# These match some texts that an earlier form does, as DOTTED matches an ADDRESS.
+OVERLAPPING = GROUPED, BARE_EXPONENT, DOTTED, PLACEHOLDER, TWO_LETTERS, YEAR_FIRST, LONG_CLOCK
 FORMS = [TEXT, BLANK, *MATCHED]
 NUMBER_OF = {form: number for number, form in enumerate(FORMS)}

@@ -249,7 +249,7 @@ def _needs(form: Form, _label: str) -> str:
 
 
 def _unit(survey: Survey) -> str | None:
-    """Return the commonest currency or percent sign, or a unit of measure that most numbers have."""
+    """Return the commonest currency or percent sign, or a unit that most numbers have."""
     units = survey.tally("number", lambda _, unit: unit and is_unit(unit) and unit)
     if (unit := _commonest(units)) is None or _is_sign(unit):
         return unit

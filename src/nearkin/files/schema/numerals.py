@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from nearkin.files.schema.forms import SPACES
 from nearkin.files.schema.patterns import Mask, as_mask, matches
+from nearkin.files.schema.plain import bytes_of
 
 _CURRENCY = (
     "(?:[A-Z]{0,2}[$]|[€£¥￥₹₩₽₺₪฿₫]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|kr[.]?|zł)"
@@ -75,15 +76,20 @@ def take_apart(amounts: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def ungrouped(digits: pa.Array, decimal: str) -> pa.Array:
+    data = bytes_of(digits)[0].tobytes()
     for separator in f"{',' if decimal == '.' else '.'}{SPACES}'\u2019":
-        digits = pc.replace_substring(digits, separator, "")
+        if separator.encode() in data:
+            digits = pc.replace_substring(digits, separator, "")
     return digits
 
 
 def values_of(digits: pa.Array, decimal: str, percent: Mask) -> NDArray[np.float64]:
     """Return ungrouped digits as floats, rounded once: 45.1% is exactly the float 0.451."""
     if decimal == ",":
-        digits = pc.replace_substring(digits, ",", ".")
+        data, starts = bytes_of(digits)
+        pointed = data + (data == ord(",")) * np.uint8(ord(".") - ord(","))
+        buffers = [None, pa.py_buffer(starts), pa.py_buffer(pointed)]
+        digits = pa.Array.from_buffers(digits.type, len(digits), buffers)
     if not percent.any():
         return digits.cast(pa.float64()).to_numpy()
     scientific = as_mask(pc.match_substring(digits, "e", ignore_case=True))

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from nearkin.files.schema import dates, forms, numerals
 from nearkin.files.schema.forms import FORMS, NUMBER_OF, Form
-from nearkin.files.schema.patterns import Mask, as_mask, matches
+from nearkin.files.schema.patterns import Mask, as_mask, first_matches, matches
+from nearkin.files.schema.plain import bytes_of, may_have_spaces, plain_forms
 
 ZONE = "zone"  # the label of a date that names one
 
 _LONGEST_VALUE = 400  # bytes: the largest float written out has 309 digits
-_ANY_FORM = "|".join([numerals.AMOUNT, *(form.pattern for form in forms.MATCHED)])
+_OVERLAPPING = {form.pattern for form in forms.OVERLAPPING}
+_DATES = [NUMBER_OF[form] for form in forms.DATES]  # consecutive
 _KINDS = np.array([form.kind for form in FORMS])
 
 
@@ -30,19 +32,14 @@ class Texts(NamedTuple):
 
     @classmethod
     def of(cls, texts: pa.Array) -> "Texts":
-        trimmed = pc.utf8_trim_whitespace(texts.fill_null(""))
-        lengths = pc.binary_length(trimmed).to_numpy()
-        found = np.where(lengths == 0, NUMBER_OF[forms.BLANK], 0).astype(np.uint8)
-        # Most cells are plain numbers or plain words. These steps settle them in few passes.
-        whole = as_mask(pc.ascii_is_decimal(trimmed)) & (lengths <= 15)
-        whole &= (lengths == 1) | ~as_mask(pc.starts_with(trimmed, "0"))
-        found[whole] = NUMBER_OF[forms.WHOLE]
-        rest = np.flatnonzero(~whole & (lengths > 0) & (lengths <= _LONGEST_VALUE))
-        rest = _match(_taken(trimmed, rest), rest, [forms.POINT], found)
-        rest = rest[matches(_taken(trimmed, rest), _ANY_FORM)]
+        trimmed = texts.fill_null("") if texts.null_count else texts
+        trimmed = pc.utf8_trim_whitespace(trimmed) if may_have_spaces(trimmed) else trimmed
+        found = plain_forms(trimmed)
+        rest = np.flatnonzero(found == NUMBER_OF[forms.TEXT])
+        rest = rest[np.diff(bytes_of(trimmed)[1])[rest] <= _LONGEST_VALUE] if len(rest) else rest
         rest = _match(_taken(trimmed, rest), rest, forms.MATCHED, found)
-
-        # Only amounts are left: numbers with a unit, or with another kind of sign.
+        # Amounts are numbers with a unit, or with another kind of sign.
+        rest = rest[matches(_taken(trimmed, rest), numerals.AMOUNT)]
         digits, labels, names = trimmed, np.zeros(len(found), np.int32), {"": 0}
 
         def label(rows: Any, given: pa.Array) -> None:
@@ -59,23 +56,26 @@ class Texts(NamedTuple):
             digits = pc.replace_with_mask(trimmed, replaced, own)
         if len(markers := np.flatnonzero(found == NUMBER_OF[forms.MARKER])):
             label(markers, _taken(trimmed, markers))
-        if len(dated := np.flatnonzero((_KINDS == "date")[found])):
+        if len(dated := np.flatnonzero((found >= _DATES[0]) & (found <= _DATES[-1]))):
             zoned = dated[matches(_taken(trimmed, dated), dates.ZONED)]
             labels[zoned] = names.setdefault(ZONE, len(names))
         return cls(trimmed, digits, found, labels, list(names))
 
     def take(self, rows: Any) -> "Texts":
+        """Return the texts at some rising positions."""
+        if len(rows) == len(self.forms):
+            return self
         trimmed = _taken(self.trimmed, rows)
         digits = trimmed if self.digits is self.trimmed else _taken(self.digits, rows)
         return Texts(trimmed, digits, self.forms[rows], self.labels[rows], self.label_names)
 
     def where(self, test: Any) -> Mask:
         """Mark the texts whose form passes a test."""
-        return np.array([bool(test(form)) for form in FORMS])[self.forms]
+        return _looked_up(test, FORMS, self.forms)
 
     def labelled(self, test: Any) -> Mask:
         """Mark the texts whose label passes a test."""
-        return np.array([bool(test(name)) for name in self.label_names])[self.labels]
+        return _looked_up(test, self.label_names, self.labels)
 
     def spelled_as(self, markers: Sequence[str]) -> Mask:
         """Mark the texts that equal one of these, in any letter case."""
@@ -87,8 +87,17 @@ class Texts(NamedTuple):
     def kinds(self) -> NDArray[np.str_]:
         """Return what each text would be by itself. A code such as `12A` is text."""
         known = self.labelled(lambda unit: not unit or numerals.is_unit(unit))
-        kinds = _KINDS[self.forms]
-        return np.where((kinds == "number") & ~known, "text", kinds)
+        codes = ~known & self.where(lambda form: form.kind == "number")
+        return _KINDS[np.where(codes, NUMBER_OF[forms.TEXT], self.forms)]
+
+
+def _looked_up(test: Any, table: Sequence[Any], places: Any) -> Mask:
+    """Test the entries at these places. Mostly they are few and agree, which saves the look-up."""
+    low, high = (int(places.min()), int(places.max())) if len(places) else (0, 0)
+    passed = np.array([bool(test(entry)) for entry in table[low : high + 1]])
+    if passed.all() or not passed.any():
+        return np.full(len(places), passed[0])
+    return passed.take(places - low)
 
 
 def _taken(texts: pa.Array, rows: Any) -> pa.Array:
@@ -100,8 +109,8 @@ def _taken(texts: pa.Array, rows: Any) -> pa.Array:
 
 def _match(texts: pa.Array, rows: Any, candidates: Sequence[Form], found: Any) -> Any:
     """Record the first form that each text matches, and return the rows of those with none."""
-    for form in candidates:
-        if len(rows) and (hits := matches(texts, form.pattern)).any():
-            found[rows[hits]] = NUMBER_OF[form]
-            texts, rows = texts.filter(~hits), rows[~hits]
-    return rows
+    matched = first_matches(texts, [form.pattern for form in candidates], _OVERLAPPING)
+    found[rows] = np.array([*map(NUMBER_OF.get, candidates), NUMBER_OF[forms.TEXT]], np.uint8)[
+        matched
+    ]
+    return rows[matched < 0]

@@ -212,7 +212,7 @@ def _pack_schema(schema: ColumnSchema) -> Plain:
 
 
 def _unpack_schema(packed: Plain) -> ColumnSchema:
-    lists = {key: tuple(packed.get(key, ())) for key in ("missing", "keeps")}
+    lists: Plain = {key: tuple(packed.get(key, ())) for key in ("missing", "keeps")}
     return ColumnSchema(**packed | lists)
 
 
