@@ -104,7 +104,13 @@ def load_model(contents: Plain, device: str) -> Any:
     }
     model = _MODELS[contents["kind"]](**parameters, device=device)
     columns = [_unpack_column(each) for each in contents["columns"]]
-    table = StoredTable.of(_unpack_rows(contents["rows"], frame), columns)
+    rows = _unpack_rows(contents["rows"], frame)
+    if "source" in contents:
+        source = with_schema(contents["source"], rows)
+        schema = {name: _unpack_schema(each) for name, each in source["schema"].items()}
+        model.source_ = Source(source["target"], schema)
+        columns = [model.source_.applied_to(column) for column in columns]
+    table = StoredTable.of(rows, columns)
     if isinstance(model, Imputer):
         fillers = {each["column"]: _unpack_filler(each, table) for each in contents["fillers"]}
         model._state = ImputerState.of(table, fillers)
@@ -113,10 +119,6 @@ def load_model(contents: Plain, device: str) -> Any:
         model._state = model._built(table, encoder, _unpack_vote(contents["vote"]))
     else:
         model._state = model._built(table, _unpack_encoder(contents["space"], table))
-    if "source" in contents:
-        source = with_schema(contents["source"], table.rows)
-        schema = {name: _unpack_schema(each) for name, each in source["schema"].items()}
-        model.source_ = Source(source["target"], schema)
     return model
 
 

@@ -30,6 +30,15 @@ class Source(NamedTuple):
     target: str
     schema: dict[str, ColumnSchema]
 
+    def applied_to(self, column: Column) -> Column:
+        """Have a column read the text in a frame as it would be read from a file."""
+        own = self.schema.get(column.name)
+        if not isinstance(column, Quantity) or own is None or own.kind != _kind_of(column):
+            return column
+        if own.points:  # migrated from version 1, whose models read only plain text in a frame
+            return column
+        return replace(column, schema=replace(own, decimal=own.decimal or ".", zoned=None))
+
 
 def expected_schema(
     table: StoredTable, source: Source | None, target: str | None, *, displayed: bool
@@ -83,5 +92,9 @@ def _schema_of(column: Column, cells: pd.Series) -> ColumnSchema:
         return ColumnSchema("text", keeps=keeps)
     if isinstance(column, Quantity) and column.from_text:  # it reads text itself, odd cells too
         return ColumnSchema("other")
+    return ColumnSchema(_kind_of(column))
+
+
+def _kind_of(column: Column) -> str:
     kinds = (Boolean, "boolean"), (Date, "date"), (Duration, "duration")
-    return ColumnSchema(next((name for kind, name in kinds if isinstance(column, kind)), "number"))
+    return next((name for kind, name in kinds if isinstance(column, kind)), "number")
