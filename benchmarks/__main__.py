@@ -15,6 +15,7 @@ SUITES = (
     "accuracy",
     "fitting",
     "table_jobs",
+    "reading",
     "commands",
     "cluster",
 )

@@ -1,4 +1,4 @@
-"""How long the command takes to start, and its memory as the rows to predict grow."""
+"""How long the command takes to start, and its time and memory as the table to predict grows."""
 
 import os
 import subprocess
@@ -7,10 +7,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import measuring
 from benchmarks.measuring import best_time, seconds
 
 _PENGUINS = Path(__file__).parents[1] / "examples/penguins.csv"
+_WIDE_ROWS = 2_000
 
 
 def _run(*words: object) -> float:
@@ -41,8 +44,26 @@ def main() -> None:
             with new.open("w") as file:
                 file.write(header)
                 file.writelines(lines[row % len(lines)] for row in range(rows))
-            start, peak = time.perf_counter(), _run("predict", model, new, "-o", out)
-            took = time.perf_counter() - start
-            with out.open() as file:
-                assert sum(1 for _ in file) == rows + 1
-            measuring.print_row(f"`predict`, {rows:,} rows", seconds(took), f"{peak:.0f}")
+            _time_predict(f"{rows:,} rows", model, new, out, rows)
+        for columns in 200, 2_000, 20_000:
+            # In a process of its own, or each command would inherit this one's peak.
+            measuring.in_new_process(_write_wide, columns, new, train := Path(folder, "train.csv"))
+            _run("fit", train, "--target", "y", "-o", model)
+            _time_predict(f"{_WIDE_ROWS:,} x {columns:,}", model, new, out, _WIDE_ROWS)
+
+
+def _write_wide(columns: int, new: Path, train: Path) -> None:
+    import pandas as pd
+
+    values = np.random.default_rng(0).normal(size=(100 + _WIDE_ROWS, columns)).round(4)
+    table = pd.DataFrame(values).add_prefix("c")
+    table[:100].assign(y=table.c0 + table.c1).to_csv(train, index=False)
+    table[100:].to_csv(new, index=False)
+
+
+def _time_predict(size: str, model: Path, new: Path, out: Path, rows: int) -> None:
+    start, peak = time.perf_counter(), _run("predict", model, new, "-o", out)
+    took = time.perf_counter() - start
+    with out.open() as file:
+        assert sum(1 for _ in file) == rows + 1
+    measuring.print_row(f"`predict`, {size}", seconds(took), f"{peak:.0f}")

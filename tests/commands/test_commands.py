@@ -52,6 +52,7 @@ def test_predictions_agree_from_a_table_a_model_any_form_and_any_block_size(run,
     ).mean() > 0.96
     run("fit train.csv --target species -o m.nearkin")
     monkeypatch.setattr("nearkin.files.tables._BLOCK_CELLS", 50)
+    monkeypatch.setattr("nearkin.files.tables._FEWEST_BLOCK_ROWS", 1)
     assert run("predict m.nearkin new.csv").out == expected.out
     for name in ("train.csv", "new.csv"):
         table = pd.read_csv(name).rename(columns=str.upper)

@@ -80,6 +80,17 @@ def test_a_version_1_file_from_the_command_line_still_reads_new_rows(tmp_path, c
     assert capsys.readouterr().out.splitlines()[1].startswith('"2,125 kg",a,small,')
 
 
+def test_version_1_readings_predict_the_same_also_after_saving_again(tmp_path):
+    """Its table had percentages, `12A`, `Na` and `none`, all of which are now read otherwise."""
+    expected = pd.read_csv(RELEASED / "readings.csv", dtype=str, keep_default_na=False)
+    expected.iloc[:, :-4].to_csv(new := tmp_path / "new.csv", index=False)
+    nearkin.load(RELEASED / "readings.nearkin").save(tmp_path / "again.nearkin")
+    for model in RELEASED / "readings.nearkin", tmp_path / "again.nearkin":
+        assert cli.run(["predict", str(model), str(new), "-o", str(tmp_path / "out.csv")]) == 0
+        found = pd.read_csv(tmp_path / "out.csv").prediction
+        assert found.tolist() == pytest.approx(expected.prediction.astype(float).tolist())
+
+
 def test_rows_come_back_as_they_were_given(tmp_path):
     frame = pd.DataFrame(
         {

@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nearkin import read_table
-
 PATH = Path(__file__).parents[2] / "examples/penguins.csv"
 CLEAN = (
     pd.read_csv(PATH)
@@ -73,15 +71,6 @@ FORMS = {
     "Parquet": lambda: written("to_parquet"),
     "JSON Lines": lambda: written("to_json", orient="records", lines=True, date_format="iso"),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        (tmp_path / "table").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(tmp_path / "table", **options)
-
-    return read
 
 
 @pytest.mark.filterwarnings("ignore:.*(skipped|read as)")

@@ -230,7 +230,8 @@ class _File:
                 f"so the column is read as text. If it is a hole, use {option('missing', 'VALUE')}."
             )
         if nearly.kind == "number":
-            return f"column {name!r} may hold codes, so it is read as text. If not, use {number}."
+            why = "holds strings" if survey.declared else "may hold codes"
+            return f"column {name!r} {why}, so it is read as text. For numbers, use {number}."
         return f"column {name!r} has times that may be h:m or m:s, so it is read as text."
 
     def table(self, block: _Block, schema: dict[str, ColumnSchema]) -> Table:

@@ -60,6 +60,8 @@ _OTHER_TEXTS = {
     r"<\?xml": "an XML document",
     r"(?i)(?:%.*+\s*+)*+@relation\b": "an ARFF file",
 }
+# JSON after a comment or a code fence is still JSON, so that the error says what is wrong with it.
+_JSON = r'(?:(?://|```).*+\s*+)*+(?:(\{)\s*["}]|\[\s*(?:[{[]|\]\s*$))'
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp932", "cp949"]
 _ENCODINGS += ["ascii", "gb18030", *(f"cp125{number}" for number in range(9))]
 _SAMPLE_BYTES = 1 << 22
@@ -172,8 +174,8 @@ def _text_source(file: IO[bytes], options: Options, say: Say, stack: ExitStack) 
     for pattern, name in _OTHER_TEXTS.items():
         if re.match(pattern, start):
             raise _unsupported(name)
-    if re.match(r'\{\s*["}]|\[\s*(?:[{[]|\]\s*$)', start):
-        parse = records.line_records if start[0] == "{" else records.array_records
+    if found := re.match(_JSON, start):
+        parse = records.line_records if found[1] else records.array_records
         names: dict[str, None] = {}  # kept between readings, so that the second has every column
 
         def grids(whole: bool) -> Iterator[Grid]:

@@ -78,7 +78,8 @@ def _first_row(top: Sample, options: Options, delimited: bool) -> int:
     usual = np.sort(counts[later])[(len(later) - 1) // 2]
     width = Counter(len(top.rows[row][1]) for row in later).most_common(1)[0][0]
     values, words = (each.any(axis=1) for each in top.values_and_words(top.column_kinds(later)))
-    wordy = words & ~values
+    wordy, used = words & ~values, top.filled[later].any(axis=0)
+    used[corner := used.argmax()] = False  # row labels need no name
 
     def could_be_first(row: int) -> bool:
         if comments[row]:  # unless it is a header, such as "#,name,age"
@@ -88,15 +89,15 @@ def _first_row(top: Sample, options: Options, delimited: bool) -> int:
             if more or (delimited and len(top.rows[row][1]) != width):
                 return False
         if options.header:
-            return counts[row] >= _FULL * usual
+            return counts[row] >= _FULL * usual or (
+                top.filled[row, used].all() and not top.filled[row, corner]
+            )
         return counts[row] >= min(usual, 2) or values[row]
 
     best = next(filter(could_be_first, range(len(lines))), 0)
     if not options.header:
         return best
     # A title can be as full as a header. Then a better one follows, before any data does.
-    used = top.filled[later].any(axis=0)
-    used[used.argmax()] = False
     named, data = (top.filled & used).sum(axis=1), 0
     for row in range(best + 1, len(lines)):
         data += values[row] * (1 if counts[row] <= 2 else 2)  # "Year,2024" may be a detail

@@ -112,8 +112,10 @@ def _new_column(
         schema = settle(ColumnSchema(kind), survey, options, evidence)
         if not survey.declared or _are_plain_dates(survey, schema):
             return schema, None
+    if survey.declared:  # whole numbers that are declared as text are most likely codes
+        nearly = kind if kind == "number" and survey.tally(kind, _needs) else None
     text = ColumnSchema("text", keeps=_kept_markers(survey))
-    return settle(text, survey, options, evidence), None if survey.declared else nearly
+    return settle(text, survey, options, evidence), nearly
 
 
 def judge(survey: Survey, most_odd: float = MOST_ODD) -> Verdict:
