@@ -82,6 +82,7 @@ def test_a_column_read_as_text_is_a_category(run):
     assert nearkin.load("m.nearkin").columns_.kind["year"] == "category"
 
 
+@pytest.mark.filterwarnings("ignore:.*holds strings")
 def test_cells_stay_text_and_our_names_give_way(run):
     TABLE[:3].assign(note=["=1+1", "[red]\x1b[2J\r", "-4,5"], prediction="007").to_csv(
         "new.csv", index=False, lineterminator="\r\n"

@@ -212,3 +212,31 @@ def test_strings_of_digits_in_parquet_are_levels_or_identifiers(run):
     pd.DataFrame(columns).astype(str).assign(y=rows % 3 * 1.5).to_parquet("t.parquet")
     run("fit t.parquet --target y -o m.nearkin")
     assert nearkin.load("m.nearkin").columns_.kind.tolist() == ["category", "ignored", "groups"]
+
+
+def test_thousands_keep_their_value_in_every_output(run):
+    put("t.csv", "price,size", [["1.200", "3,5"], ["950", "2,5"], ["2.400", "7,5"]] * 4, ";")
+    for suffix in "csv", "xlsx", "parquet":
+        run(f"outliers t.csv -o out.{suffix}")
+        found = nearkin.read_table(f"out.{suffix}")
+        assert (set(found.price), set(found["size"])) == ({1200, 950, 2400}, {3.5, 2.5, 7.5})
+
+
+def test_where_takes_a_cell_as_the_file_writes_it(run):
+    put("t.csv", "rate,day", ((f"{n % 3}0%", day_first(n % 20)) for n in range(1, 61)))
+    assert set(run("similar t.csv --row 2 --where rate=20%").frame().rate) == {"20%"}
+    assert set(run("similar t.csv --row 2 --where day=07/01/2024").frame().day) == {"07/01/2024"}
+
+
+def test_months_and_periods_are_dates(run):
+    table = pd.DataFrame(
+        {"month": pd.period_range("2020-01", periods=60, freq="M"), "y": range(60)}
+    )
+    table.to_csv("t.csv", index=False)
+    table.to_parquet("t.parquet")
+    for train in "t.csv", "t.parquet":
+        run(f"fit {train} --target y -o m.nearkin")
+        for new in "t.csv", "t.parquet":
+            found = run(f"predict m.nearkin {new}").frame()
+            assert found.month[30] == "2022-07"
+            assert float(found.prediction[30]) == pytest.approx(30, abs=1)

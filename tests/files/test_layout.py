@@ -18,13 +18,16 @@ IMPORT_IDS = ",".join(f'"{{""ImportId"":""q{n}""}}"' for n in range(3))
         ("name,size,count\n,mm,kg\n" + ROWS, "line 2, as units"),
         ("name,size,count\n(text),(m/s),(n)\n" + ROWS, "line 2, as units"),
         (f"name,size,count\nWho?,How big?,How many?\n{IMPORT_IDS}\n" + ROWS, "line 2 and 3"),
-        ("who,measures,measures\n" + TABLE, "above line 2"),
+        (",measures,measures\n" + TABLE, "above line 2"),
         ("Report,of,\nsizes,,\n" + TABLE, "above line 3"),
         ("sep=,\n" + TABLE, "above line 2"),
         ("# a, b\n" * 300 + TABLE, "above line 301"),
         (TABLE + "\nKey,,\n:,no figure,\n", "from line 11"),
         (TABLE + "Source: the office, 2024\n", "from line 10"),
         (TABLE + "Total,40,360\n", "from line 10"),
+        (TABLE + "Total,40,360\nAverage,5,45\n", "from line 10"),
+        ("name,size,count\n----,--,-\n" + ROWS, "line 2, as units"),
+        ("Logger,7,north field,on,battery\n" + TABLE, "above line 2"),
         (TABLE + "Some,,\n,notes,\n", "from line 10"),
         (TABLE.replace("20\n", "20,,check this\n"), "beside the table, from line 3"),
     ],
@@ -44,12 +47,15 @@ def test_what_is_not_a_row_is_skipped_with_a_note(read, content, note):
         TABLE + "\nChad,NA,NA\n",
         "name,size,count\nChad,none,none\n" + ROWS,
         "name,size,count\nChad,,\n" + ROWS,
+        "name,size,count\nChad,<0.5,<1\n" + ROWS,
+        "name,size,size\nChad,absent,refused\n" + ROWS,
+        TABLE + "Dune: Part Three,,\n",
         "colour,size,count\n" + ROWS.replace("p", "#ff000") + "#fff,1,2\n",
         "review,size,count\n" + ROWS.replace("p", "a b c d e f ") + "one more of the same kind,,\n",
     ],
     ids=lambda value: value[-24:],
 )
-@pytest.mark.filterwarnings("ignore:.*read as text")
+@pytest.mark.filterwarnings("ignore:.*(read as text|are repeated)")
 def test_a_row_that_could_be_data_is_kept(read, content):
     assert len(read(content)) == 9
 
@@ -87,12 +93,40 @@ def test_a_first_line_that_could_be_data_is_not_taken_for_names(read, content):
         ('n, s\n1, "x, y" \n2, 5" disk\n', {"n": [1, 2], "s": ["x, y", '5" disk']}),
         ('n\ts\n1\t"Al" Y\n2\tB\n', {"n": [1, 2], "s": ['"Al" Y', "B"]}),
         ('n,s\n1,"a, b\nc, d\ne, f"\n2,g\n', {"n": [1, 2], "s": ["a, b\nc, d\ne, f", "g"]}),
+        (",city\nAnn,Oslo\nBob,Rome\n", {"Unnamed: 0": ["Ann", "Bob"], "city": ["Oslo", "Rome"]}),
+        ('"a" "b"\n"1" 5 "x"\n"2" 6 "y"\n', {"Unnamed: 0": [1, 2], "a": [5, 6], "b": ["x", "y"]}),
+        ("a\tb\nA\tp\tx\nB\tq\ty\n", {"Unnamed: 0": ["A", "B"], "a": ["p", "q"], "b": ["x", "y"]}),
+        ("# t v\n1.0e+00 2.5\n2.0e+00 3.5\n", {"t": [1, 2], "v": [2.5, 3.5]}),
         (",0,1\n0,5,6\n1,7,8\n", {"Unnamed: 0": [0, 1], "0": [5, 7], "1": [6, 8]}),
     ],
     ids=lambda value: str(value)[:24],
 )
 def test_dialects(read, content, expected):
     assert read(content).to_dict("list") == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("Lamp,UV\nSpeed,200\nSlit,1.0\nPoints,30\n\nnm,abs\n" + "400,0.1\n" * 9, "nm abs"),
+        (
+            "id,day,Which?,,\n,,red,green,blue\n" + "1,2024-01-05,1,0,1\n" * 9,
+            "id day red green blue",
+        ),
+        ("Price,close,high\nTicker,A,A\nDate,,\n" + "2024-01-05,1,2\n" * 9, "Price close high"),
+        (xlsx_bytes([["a", "b"], [], *[[1, 2]] * 9], merges=[(0, 1, 0), (0, 1, 1)]), "a b"),
+    ],
+    ids=["details", "two rows", "index name", "merged"],
+)
+def test_headers_of_several_rows(read, content, names):
+    table = read(content)
+    assert (list(table), len(table)) == (names.split(), 9)
+
+
+def test_a_file_that_is_cut_short_has_no_footer(read):
+    with pytest.raises(ValueError, match="line 4 has fewer cells"):
+        read("day,a\n2024-01-01,1\n2024-01-02,3\n2024-01-0")
 
 
 def test_an_empty_quoted_cell_is_a_row_of_a_single_column(read):

@@ -44,6 +44,10 @@ def seconds(*values):
         ["Nan", "Nat", "Null", "none", "-"],
         ["1", "none", "2", "3"],
         ["45:10", "1:02:30"],
+        ["19:30", "1:02:30"],
+        ["AUD-001", "NOK-2"],
+        ["EUR001", "EUR002"],
+        ["2024-01-15 10:00-11:00"],
     ],
     ids=lambda cells: cells[0],
 )
@@ -64,6 +68,9 @@ def test_codes_and_words_stay_as_they_are(read, cells):
         (["kr. 12,5", "-7,5 kr.", "kr. 3"], [12.5, -7.5, 3]),
         (["$(1,200.50)", "$-3", "$ .5"], [-1200.5, -3, 0.5]),
         (["36 months", "60 months", "12"], [36, 60, 12]),
+        (["1 day", "2 days", "3 days"], [1, 2, 3]),
+        (["€5", "7 EUR", "€ -"], [5, 7, 0]),
+        (["12/31/9999", "01/15/2024"], ["9999-12-31", "2024-01-15"]),
         (["1", ":", "***", "Na", "2"], [1, np.nan, np.nan, np.nan, 2]),
         (["1:26.572", "1:27", "59.5"], seconds(86.572, 87, 59.5)),
         (["100:00:00", "1:27", "-0:30"], seconds(360_000, 5220, -1800)),
@@ -93,6 +100,7 @@ def test_values_as_people_write_them(read, cells, expected):
         ({"a": ["45", "50%"]}, "line 2, column 'a': '45' has no % sign"),
         ({"a": ["1.125", "2.250"], "picked": ["1,2", "3"]}, "'1.125' may have a decimal mark"),
         ({"a": ["1.125"] * 30 + ["3,5"]}, "'1.125' may have a decimal mark"),
+        ({"a": ["1.200 €", "950 €"]}, "'1.200 €' may have a decimal mark"),
         ({"a": ["98/01/15", "01/03/05"]}, "line 2, .* --dates ymd"),
         ({"a": ["5 kg"] * 30 + ["5 lb"]}, "line 32, .* another unit"),
         ({"a": ["3"] * 30 + ["none"]}, "line 32, .* 'none' is not a number"),
@@ -178,6 +186,16 @@ def test_typed_formats_keep_their_types(read, form, tmp_path):
 def test_decimals_and_times_become_numbers_and_durations(read):
     table = read(columnar({"price": [Decimal("19.99")], "at": [datetime.time(9, 30)]}))
     assert table.iloc[0].tolist() == [19.99, pd.Timedelta(hours=9.5)]
+
+
+def test_identifiers_periods_and_an_index_from_pandas_are_kept(read):
+    months = pd.period_range("2020-01", periods=2, freq="M")
+    frame = pd.DataFrame({"id": [Decimal(10**20), Decimal(10**20 + 1)], "month": months})
+    table = read(frame.set_axis(pd.RangeIndex(1990, 1992, name="year")).to_parquet())
+    assert table.id.tolist() == [str(10**20), str(10**20 + 1)]
+    assert (table.month.tolist(), table.year.tolist()) == (list(months), [1990, 1991])
+    assert read(frame.set_axis(["a", "b"]).to_parquet())["Unnamed: 0"].tolist() == ["a", "b"]
+    assert list(read(frame.set_axis([7, 3]).to_parquet())) == ["id", "month"]
 
 
 def test_a_sheet_keeps_its_types_and_reads_numbers_stored_as_text(read):

@@ -45,7 +45,11 @@ def similar(
     weights = {name: values[-1] for name, values in _pairs(weight, stored.values).items()}
     if odd := [value for value in weights.values() if not value.replace(".", "", 1).isdecimal()]:
         raise ValueError(f"A weight must be a number from 0 up, such as 2.5; got {odd[0]!r}.")
-    columns, wanted = models.overruled(stored, ignore, use), _pairs(where, stored.values) or None
+    columns = models.overruled(stored, ignore, use)
+    wanted = {
+        name: [tables.as_value(stored, name, text) for text in texts]
+        for name, texts in _pairs(where, stored.values).items()
+    } or None
     if new is not None:
         like = {
             name: for_new_rows(schema, stored.values[name])

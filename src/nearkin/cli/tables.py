@@ -1,28 +1,35 @@
 """From files to tables, to rows that a fitted model can take, and back to files."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nearkin.cli.options import Input, say
-from nearkin.files.cells import is_text
+from nearkin.files.cells import TEXT, is_text
+from nearkin.files.schema.columns import CellError, Columns
 from nearkin.files.tables import Expected, Table, read_blocks, read_whole
 from nearkin.files.text import find_column
 from nearkin.files.writing import Block
 from nearkin.table.columns.written import Written
 from nearkin.table.model.source import expected_schema
 
+_ONE_POINT = r"^([^.,]*[0-9])[.]([0-9]{3}[^.,]*)$"
+
 
 def read(path: str, reading: Input) -> Table:
     table = read_whole(path, reading.options(), say)
     if table.values.empty:
         raise ValueError(f"{path} has column names, but no rows.")
-    # What was read as text stays text, where a model would take such strings for numbers.
+    # Text stays text, where a model would take such strings for values; but months are dates.
+    asked = {find_column(name, table.values) for name in reading.text or ()}
     for name, schema in table.schema.items():
-        if schema.kind == "text" and Written.of(table.values[name]).schema():
+        written = schema.kind == "text" and Written.of(table.values[name]).schema()
+        if written and (written.kind != "date" or name in asked):
             table.values[name] = table.values[name].astype("category")
     return table
 
@@ -56,18 +63,35 @@ def read_new(
 
 def to_write(table: Table, rows: Any = None, *, typed: bool = False) -> Block:
     """Return rows, by position, as they were written; or if `typed`, with numbers as numbers."""
-    cells, kinds = table.cells, {name: own.kind for name, own in table.schema.items()}
-    if typed:
-        fields, columns = list(cells.schema), cells.columns
-        for number, field in enumerate(fields):
-            written = is_text(field.type) or pa.types.is_union(field.type)
-            if written and kinds.get(field.name) == "number":
-                columns[number] = pa.array(table.values[field.name], from_pandas=True)
-                fields[number] = pa.field(field.name, columns[number].type)
-        cells = pa.table(columns, schema=pa.schema(fields, cells.schema.metadata))
-    untyped = {name for name in cells.column_names if kinds.get(name) != "text"}
+    fields, columns = list(table.cells.schema), table.cells.columns
+    for number, field in enumerate(fields):
+        schema = table.schema.get(field.name)
+        if schema is None or schema.kind != "number":
+            continue
+        if typed and (is_text(field.type) or pa.types.is_union(field.type)):
+            columns[number] = pa.array(table.values[field.name], from_pandas=True)
+            fields[number] = pa.field(field.name, columns[number].type)
+        elif schema.decimal == "," and is_text(field.type):  # or 1.200 would be read back as 1.2
+            columns[number] = pc.replace_substring_regex(columns[number], _ONE_POINT, r"\1\2")
+    cells = pa.table(columns, schema=pa.schema(fields, table.cells.schema.metadata))
     cells = cells if rows is None else cells.take(np.asarray(rows, np.int64))
-    return Block(table.header, cells, () if table.typed or typed else untyped)
+    return Block(table.header, cells, _decimal_marks(table) if table.delimiter else {})
+
+
+def _decimal_marks(table: Table) -> dict[str, str]:
+    """Return the mark of each column that is not text. One that was not read has the file's."""
+    marks = {name: own.decimal or "." for name, own in table.schema.items() if own.kind != "text"}
+    unread = "" if table.delimiter == ";" or "," in marks.values() else "."
+    return {name: unread for name in table.cells.column_names if name not in table.schema} | marks
+
+
+def as_value(table: Table, name: str, text: str) -> Any:
+    """Return what a cell of this column would mean, or the text itself if it would not fit."""
+    cells = {name: pa.chunked_array([[text]], TEXT)}
+    if table.schema[name].kind != "text":
+        with suppress(CellError):
+            return Columns(cells, [0], "untyped").values(table.schema)[name][0]
+    return text
 
 
 def pick(table: Table, lines: list[int] | None) -> pd.DataFrame:

@@ -42,6 +42,10 @@ def joined(grids: Sequence[Grid]) -> Grid:
     return Grid(pa.concat_tables([grid.cells for grid in grids]), lines)
 
 
+def renamed(cells: pa.Table, names: list[str]) -> pa.Table:
+    return cells.rename_columns(names).replace_schema_metadata(cells.schema.metadata)
+
+
 def as_column(cells: Sequence[Any]) -> pa.Array:
     """Return Python values as an array, or as a union if they have several types."""
     types = set(map(type, cells)) - {type(None)}
@@ -99,6 +103,8 @@ def split(cells: pa.ChunkedArray) -> tuple[Any, Any]:
         return None, cells
     if is_text(cells.type) or pa.types.is_null(cells.type):
         return None, cells.cast(TEXT)
+    if pa.types.is_decimal(cells.type) and cells.type.scale == 0 and _beyond_int64(cells):
+        return None, cells.cast(TEXT)  # identifiers, which floats would merge
     if not pa.types.is_union(cells.type):
         return cells, None
     union = cells.combine_chunks()
@@ -115,6 +121,10 @@ def split(cells: pa.ChunkedArray) -> tuple[Any, Any]:
     return pa.chunked_array([pc.coalesce(*same)]), texts
 
 
+def _beyond_int64(decimals: pa.ChunkedArray) -> bool:
+    return any(abs(end or 0) >= 2**63 for end in pc.min_max(decimals).as_py().values())
+
+
 def in_usual_type(cells: Any) -> Any:
     """Make dates timestamps, times of day durations, and decimals plain numbers."""
     kind = cells.type
@@ -124,9 +134,8 @@ def in_usual_type(cells: Any) -> Any:
         unit = "ns" if kind.unit == "ns" else "us"
         return cells.cast(pa.time64(unit)).cast(pa.int64()).cast(pa.duration(unit))
     if pa.types.is_decimal(kind):
-        with suppress(pa.ArrowInvalid):
-            if kind.scale == 0:
-                return cells.cast(pa.int64())
+        if kind.scale == 0:
+            return cells.cast(pa.int64())
         return cells.cast(TEXT).cast(pa.float64())  # a direct cast does not round correctly
     return cells
 
@@ -138,6 +147,8 @@ def as_python(cells: Any) -> list[Any]:
         return as_python(cells.cast(kind.value_type))
     if isinstance(kind, pa.JsonType):
         return [cell and json.loads(cell) for cell in cells.to_pylist()]
+    if isinstance(kind, pa.ExtensionType):  # pandas' periods and intervals
+        return [None if pd.isna(cell) else cell for cell in cells.to_pandas()]
     if pa.types.is_union(kind):
         union = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
         parts = [as_python(union.field(number)) for number in range(kind.num_fields)]

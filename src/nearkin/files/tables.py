@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import pyarrow as pa
 
-from nearkin.files.cells import Grid, joined
+from nearkin.files.cells import Grid, joined, renamed
 from nearkin.files.formats.sources import DAMAGE, Source, open_source
 from nearkin.files.layout.body import grids_of
 from nearkin.files.options import Options, Say, check_size, option
@@ -31,7 +31,7 @@ class Table(NamedTuple):
     values: pd.DataFrame  # the columns that were asked for, indexed by line
     header: list[str]  # as typed
     schema: dict[str, ColumnSchema]
-    typed: bool  # whether the format gives each cell a type
+    delimiter: str  # "" if the format gives each cell a type
 
 
 class Expected(NamedTuple):
@@ -152,6 +152,8 @@ def _opened(path: Any, options: Options, say: Say, expected: Expected | None) ->
             f"{name} is not all {error.encoding}, near {near.decode('ascii', 'replace')!r}. Name "
             f"its encoding with {option('encoding', 'NAME')}."
         ) from None
+    except pa.ArrowNotImplementedError as error:
+        raise ValueError(f"{name} has a type that Arrow cannot read: {error}") from None
     except (*DAMAGE, OSError) as error:
         if getattr(error, "errno", None):
             raise
@@ -182,9 +184,9 @@ class _File:
                 source.rows(),
                 replace(self.options, missing=self.markers),
                 self.say,
-                delimited=source.strings == "untyped",
+                source.delimiter,
                 known=self.known,
-                keep_totals=self.expected is not None and self.expected.every_row,
+                every_row=self.expected is not None and self.expected.every_row,
             )
         elif source.grids is not None:
             grids = source.grids(whole)
@@ -237,12 +239,8 @@ class _File:
     def table(self, block: _Block, schema: dict[str, ColumnSchema]) -> Table:
         cells, lines = block.grid
         values = pd.DataFrame(block.columns.values(schema), pd.Index(lines))
-        renamed = cells if block.names == cells.column_names else _renamed(cells, block.names)
-        return Table(renamed, values, cells.column_names, schema, self.source.strings != "untyped")
-
-
-def _renamed(cells: pa.Table, names: list[str]) -> pa.Table:
-    return cells.rename_columns(names).replace_schema_metadata(cells.schema.metadata)
+        named = cells if block.names == cells.column_names else renamed(cells, block.names)
+        return Table(named, values, cells.column_names, schema, self.source.delimiter)
 
 
 def _names(header: list[str], like: Mapping[str, Any], say: Say) -> list[str]:

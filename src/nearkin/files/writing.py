@@ -8,11 +8,12 @@ import math
 import re
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from itertools import accumulate
 from pathlib import Path
+from types import MappingProxyType
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,9 @@ _FORMATS = ".csv", ".tsv", ".xlsx", *TYPED_FORMATS
 _FORMULA = "(?s)(?:[ \t\r\n\v\f\u00a0\u2000-\u200a\u3000]*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r]).*"
 _NEGATIVE = r"-[0-9]+(?:[.:][0-9]+)*(?:e[-+][0-9]+)?"
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,8})(\.[0-9]{1,6})?")
+_WHOLE = "-?(0|[1-9][0-9]{0,8})"
+_PLAIN_NUMBERS = {mark: re.compile(f"{_WHOLE}([{mark}][0-9]{{1,6}})?") for mark in ".,"}
+_PLAIN_NUMBERS[""] = re.compile(_WHOLE)
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
 _WRITTEN_CELLS = 1 << 18  # at a time, as Python objects
 
@@ -39,7 +42,8 @@ _WRITTEN_CELLS = 1 << 18  # at a time, as Python objects
 class Block(NamedTuple):
     header: list[str]  # as typed, so perhaps with repeats; the names of `cells` have none
     cells: pa.Table
-    untyped: Collection[str] = ()  # columns of delimited text that may hold numbers
+    # Columns of delimited text that may hold numbers, each with its decimal mark or "" if unsure.
+    untyped: Mapping[str, str] = MappingProxyType({})
 
 
 def as_cells(frame: pd.DataFrame) -> pa.Table:
@@ -87,7 +91,10 @@ def write_blocks(
         if suffix == ".xlsx":
             _write_sheet(blocks, file)
         elif suffix in (".parquet", ".feather"):
-            _write_columnar(blocks, file, suffix)
+            try:
+                _write_columnar(blocks, file, suffix)
+            except pa.ArrowNotImplementedError as error:
+                raise ValueError(f"{path} cannot hold a column's type: {error}") from None
         else:
             text = io.TextIOWrapper(file, "utf-8", newline="")
             _write_text(blocks, text, suffix, escape)
@@ -232,9 +239,9 @@ def _write_sheet(blocks: Iterable[Block], file: IO[bytes]) -> None:
     book, written = openpyxl.Workbook(write_only=True), 1
     sheet = book.create_sheet("nearkin")
 
-    def cell_of(value: Any, untyped: bool = False) -> Any:
-        if untyped and _PLAIN_NUMBER.fullmatch(value or ""):
-            return float(value)
+    def cell_of(value: Any, mark: str | None = None) -> Any:
+        if mark is not None and _PLAIN_NUMBERS[mark].fullmatch(value or ""):
+            return float(value.replace(",", "."))
         if value is None or value == "" or _fits_a_sheet(value):
             return None if value == "" else value
         text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", spell(value))
@@ -250,10 +257,10 @@ def _write_sheet(blocks: Iterable[Block], file: IO[bytes]) -> None:
                 raise ValueError("The result is too large for a sheet. Write CSV or Parquet.")
             if number == 0:
                 sheet.append(list(map(cell_of, header)))
-            are_untyped = [name in untyped for name in cells.column_names]
+            marks = [untyped.get(name) for name in cells.column_names]
             for columns in _pieces(cells):
                 for row in zip(*map(as_python, columns), strict=True):
-                    sheet.append(list(map(cell_of, row, are_untyped)))
+                    sheet.append(list(map(cell_of, row, marks)))
     finally:
         book.save(file)  # which also deletes its temporary copy of the rows
 

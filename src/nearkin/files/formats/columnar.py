@@ -1,15 +1,20 @@
 """Parquet and Feather (Arrow IPC), whose columns declare their types."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import IO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from nearkin.files.cells import Grid
+from nearkin.files.cells import Grid, renamed
 from nearkin.files.options import check_size
 
 _BLOCK_CELLS, _FEWEST_ROWS = 1 << 20, 1024
+_UNNAMED_INDEX = "__index_level_"
+
+pa.array(pd.array([], "period[D]"))  # pandas tells Arrow of its own types only on first use
 
 
 def parquet_size(file: IO[bytes]) -> int:
@@ -32,11 +37,11 @@ def parquet_grids(file: IO[bytes], whole: bool) -> Iterator[Grid]:
 
 def feather_grids(file: IO[bytes], streamed: bool) -> Iterator[Grid]:
     file.seek(0)
-    if streamed:
-        stream = pa.ipc.open_stream(file)
-        return _grids(stream.schema, map(_validated, stream))
-    opened = pa.ipc.open_file(file)
-    batches = map(opened.get_batch, range(opened.num_record_batches))
+    try:
+        opened = pa.ipc.open_stream(file) if streamed else pa.ipc.open_file(file)
+    except TypeError as error:  # from pandas' own types, such as a categorical of intervals
+        raise pa.ArrowNotImplementedError(str(error)) from None
+    batches = opened if streamed else map(opened.get_batch, range(opened.num_record_batches))
     return _grids(opened.schema, map(_validated, batches))
 
 
@@ -46,17 +51,26 @@ def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _grids(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Grid]:
-    """Yield at least one grid, without the row numbers that pandas stores."""
-    kept = [n for n, name in enumerate(schema.names) if not name.startswith("__index_level_")]
+    """Yield at least one grid. A pandas index is a column, unless it only numbers the rows."""
+    kept = [
+        number
+        for number, field in enumerate(schema)
+        if not (field.name.startswith(_UNNAMED_INDEX) and pa.types.is_integer(field.type))
+    ]
     usual = pa.schema([_without_views(schema.field(n)) for n in kept], schema.metadata)
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = [each for each in indexes if isinstance(each, dict) and each["name"] is not None]
+    names = ["" if name.startswith(_UNNAMED_INDEX) else name for name in usual.names]
     done = 0
-    for batch in batches:
+    for batch in chain([pa.RecordBatch.from_pylist([], schema=schema)], batches):
         cells = pa.Table.from_batches([batch]).select(kept)
         cells = cells if cells.schema == usual else cells.cast(usual)
-        yield Grid(cells, np.arange(done + 1, done + 1 + len(cells)))
-        done += len(cells)
-    if not done:
-        yield Grid(usual.empty_table(), np.arange(0))
+        cells = renamed(cells, names) if "" in names else cells
+        rows = np.arange(done, done := done + len(cells))
+        for index in ranges:  # which pandas stores as only its start and its step
+            labels = pa.array(index["start"] + index["step"] * rows)
+            cells = cells.append_column(str(index["name"]), labels)
+        yield Grid(cells, rows + 1)
 
 
 def _without_views(field: pa.Field) -> pa.Field:

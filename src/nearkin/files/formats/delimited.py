@@ -104,7 +104,9 @@ def _unusual_delimiter(lines: list[str]) -> str | None:
         return None
     cells = pa.array([cell for number in full for cell in rows[number]], TEXT)
     kinds = Texts.of(cells).kinds().reshape(-1, width)
-    titled = full[0] > 0 and "number" in kinds[0]  # so more likely names of one column, then rows
+    # Under a shorter line, values are more likely the rows of one column, unless R has named them.
+    labelled = full[0] == 1 and len(rows[0]) == width - 1 > 1 and lines[0].startswith('"')
+    titled = full[0] > 0 and "number" in kinds[0] and not labelled
     return " " if (kinds[1:] != "text").all(axis=0).any() and not titled else None
 
 

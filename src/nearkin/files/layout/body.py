@@ -1,7 +1,6 @@
 """Gather the rows under a header into grids, and tell them from damage and from a footer."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -12,8 +11,9 @@ import pyarrow.compute as pc
 from nearkin.files.cells import TEXT, Grid, as_column
 from nearkin.files.formats.delimited import Row, Run
 from nearkin.files.formats.workbooks import Unsaved
+from nearkin.files.layout.footer import Footer
 from nearkin.files.layout.header import Header, find_header
-from nearkin.files.layout.sample import VALUE_KINDS, Sample, is_blank, is_comment, text_of
+from nearkin.files.layout.sample import is_blank, is_comment, text_of
 from nearkin.files.options import Options, Say, option
 from nearkin.files.schema.patterns import equal
 from nearkin.files.schema.plain import bytes_of
@@ -23,20 +23,26 @@ _FEWEST_TOP_ROWS = 12
 _LONGEST_FOOTER = 50
 _GRID_CELLS = 1 << 18
 _BLANK_STARTS = (*range(ord(" ") + 1), 0xC2, 0xEF)  # in UTF-8; the last two start NBSP and a BOM
-_REMARK = re.compile(r": |(\S+ ){5}")  # longer than a name
-_TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.I)
 
 
 def grids_of(
     items: Iterator[Row | Run],
     options: Options,
     say: Say,
+    delimiter: str,
     *,
-    delimited: bool,
-    known: Iterable[str] = (),
-    keep_totals: bool = False,
+    known: Collection[str],
+    every_row: bool,
 ) -> Iterator[Grid]:
-    """Yield the table, as at least one grid; or for a sheet, as one, so that types are agreed."""
+    """Yield the table, as at least one grid; or for a sheet, as one, so that its types agree."""
+    top, after = _top_rows(items, options)
+    header = find_header(top, options, say, delimiter, known)
+    body = _Body(header, options, say, every_row)
+    return body.grids(chain(header.top.rows[header.start :], after, items))
+
+
+def _top_rows(items: Iterator[Row | Run], options: Options) -> tuple[list[Row], list[Row | Run]]:
+    """Take the rows among which to look for the header, and any item that was taken after them."""
     top, cells, comments, after = list[Row](), 0, 0, list[Row | Run]()
     for item in items:
         rows = len(top) - comments
@@ -51,17 +57,13 @@ def grids_of(
         elif not all(map(is_blank, item[1])) or (top and item[1] == [""]):
             top.append(item)
             cells, comments = cells + len(item[1]), comments + is_comment(item[1])
-    header = find_header(top, options, say, delimited=delimited, known=list(known))
-    body = _Body(header, options, say, delimited, keep_totals)
-    return body.grids(chain(top[header.start :], after, items))
+    return top, after
 
 
 class _Body:
-    def __init__(
-        self, header: Header, options: Options, say: Say, delimited: bool, keep_totals: bool
-    ) -> None:
+    def __init__(self, header: Header, options: Options, say: Say, every_row: bool) -> None:
         self.header, self.options, self.say = header, options, say
-        self.delimited, self.keep_totals = delimited, keep_totals
+        self.delimited, self.every_row = bool(header.delimiter), every_row
         self.places, self.width = header.places, header.places[-1] + 1
         self.unnamed = sorted(set(range(self.width)) - set(self.places))
         self.keys = [_key(name) for name in header.names]
@@ -162,92 +164,14 @@ class _Body:
         return cells
 
     def _footer_length(self, rows: list[Row]) -> int:
-        """Count the last rows that are notes or totals. A row that could be data is neither."""
         if len(self.places) < 2 or not rows:
             return 0
         rows = rows[-max(_TOP_CELLS // self.width, 3) :]
-        tail = Sample(rows, self.options.missing, self.width)
-        start = self._first_note(tail)
-        while start and self._is_total(tail, start - 1):
-            start -= 1
-        return len(rows) - start
-
-    def _first_note(self, tail: Sample) -> int:
-        """Return the row that starts the notes under a table, or the number of rows."""
-        rows, kinds, key = tail.rows, self.header.kinds[: self.width], self.places[0]
-        values, words = tail.values_and_words(kinds)
-        valued, marked = np.isin(kinds, VALUE_KINDS), tail.kinds[:, : self.width] == "missing"
-        marked[:, key] = False  # where a legend names a marker
-        has_values = (values | (valued & marked)).any(axis=1)
-        counts, sizes = tail.filled.sum(axis=1), np.array([len(cells) for _, cells in rows])
-        sparse, misfit = 2 * counts <= len(self.places), self.delimited & (sizes != self.width)
-
-        def is_remark(row: int) -> bool:
-            return (counts[row] == 1 or misfit[row]) and self._is_remark(rows[row][1])
-
-        start = len(rows)
-        while start and (
-            (not has_values[start - 1] and (valued.any() or sparse[start - 1]))
-            or is_remark(start - 1)
-        ):
-            start -= 1
-        # Some of the rows from here on may be data whose values are all missing.
-        lines = np.array([line for line, _ in rows])
-        apart = np.diff(lines, prepend=lines[0]) > 1 + np.array([0, *map(_breaks, rows[:-1])])
-        if apart[:start].sum() > start / 2:  # the rows are double-spaced
-            apart[:] = False
-        if self.keep_totals:  # a last row that only stands apart is still asked about
-            apart[-1] &= words[-1].any()
-        for row in range(start, len(rows)):
-            cut_short = counts[row] == 1 and sizes[row] < self.width and misfit[row]
-            if apart[row] or is_remark(row) or cut_short:
-                return row
-            if words[row].any() and not tail.filled[row, key] and sparse[row:].all():
-                while row > start and sparse[row - 1]:  # words are scattered under the table
-                    row -= 1
-                return row
-        return len(rows)
-
-    def _is_remark(self, cells: list[Any]) -> bool:
-        """Tell a sentence, in a column whose other cells are not sentences."""
-        place, top = self.places[0], self.header.top
-        first = text_of(cells[place]) if place < len(cells) else ""
-        full = [
-            text_of(row[place])
-            for (_, row), filled in zip(top.rows, top.filled.sum(axis=1), strict=True)
-            if filled > 1 and place < len(row) and row is not cells
-        ][self.header.start :]
-        return bool(_REMARK.search(first)) and 4 * sum(map(bool, map(_REMARK.search, full))) <= len(
-            full
-        )
-
-    def _is_total(self, tail: Sample, row: int) -> bool:
-        """Tell a row of totals from one that is named Total, as an oil company is."""
-        line, cells = tail.rows[row]
-        place = int(tail.filled[row].argmax())
-        if place >= self.width or not _TOTAL.fullmatch(text_of(cells[place])):
-            return False
-        top, kinds = self.header.top, self.header.kinds[: self.width]
-        above = [n for n, (at, _) in enumerate(top.rows) if n >= self.header.start and at < line]
-        if kinds[place] in VALUE_KINDS or self.keep_totals or not above:
-            return bool(above) and kinds[place] in VALUE_KINDS
-        labels = top.filled[above, : self.width].all(axis=0) & (kinds != "number")
-        if (labels & ~tail.filled[row, : self.width]).any() or Unsaved in map(type, cells):
-            return True
-        sums = np.nansum(top.numbers[above, : self.width], axis=0)
-        with np.errstate(all="ignore"):
-            ratios = tail.numbers[row, : self.width] / sums
-        most = 1.01 if top.rows[-1][0] >= line else np.inf  # if the top is not all, the sum is more
-        return bool(((ratios >= 0.99) & (ratios <= most) & (sums != 0)).any())
+        return Footer(rows, self.header, self.options.missing, every_row=self.every_row).length()
 
 
 def _key(cell: Any) -> str:
     return text_of(cell).lstrip("\ufeff").casefold()
-
-
-def _breaks(row: Row) -> int:
-    """Count the line ends inside a row's cells."""
-    return sum(len(re.findall(r"\r\n?|\n", cell)) for cell in row[1] if type(cell) is str)
 
 
 def _sheet_column(name: str, cells: Any, lines: Any) -> pa.Array:

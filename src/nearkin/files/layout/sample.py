@@ -1,5 +1,6 @@
 """A few rows from the top or the bottom of a table, with what each cell would be by itself."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -13,9 +14,12 @@ from nearkin.files.formats.delimited import Row
 from nearkin.files.schema.column import ColumnSchema
 from nearkin.files.schema.conversion import missing_values
 from nearkin.files.schema.forms import BLANK
+from nearkin.files.schema.numerals import is_unit_symbol
 from nearkin.files.schema.texts import Texts
 
 VALUE_KINDS = "number", "date", "duration", "boolean"
+
+_UNIT_LIKE = re.compile(r"[(\[].*[)\]]|units?:?|[ymdhs]{1,4}([-/:. ][ymdhs]{1,4})+", re.I)
 
 
 def text_of(cell: Any) -> str:
@@ -28,6 +32,13 @@ def is_blank(cell: Any) -> bool:
 
 def is_comment(cells: Sequence[Any]) -> bool:
     return bool(cells) and isinstance(cells[0], str) and cells[0].lstrip().startswith(("#", "//"))
+
+
+def are_units(cells: Sequence[Any]) -> bool:
+    """Tell a row that is mostly such as `kg`, `(years)` or `dd/mm/yyyy`."""
+    texts = [text for cell in cells if (text := text_of(cell)) not in ("", "-")]
+    units = [text for text in texts if _UNIT_LIKE.fullmatch(text) or is_unit_symbol(text)]
+    return 2 * len(units) > len(texts)
 
 
 class Sample:

@@ -174,6 +174,8 @@ class _Batch:
             return _Batch(plain, self.lines, self.strings).values({column.name: schema})[
                 column.name
             ]
+        if arrow.kind_of(typed.type) == "other":  # such as periods, which a model can read as dates
+            return _as_given(typed, markers)
         typed = _without(arrow.in_usual_type(typed), markers)
         kinds = {arrow.kind_of(typed.type), schema.kind}
         if len(kinds) > 1 and kinds != {"number", "boolean"}:

@@ -94,7 +94,7 @@ def _numbers(reading: _Reading) -> None:
     )
     percent = texts.labelled(lambda name: name == "%")
     if texts.labels.any():
-        other = texts.labelled(lambda name: name not in ("", unit)) & ~(
+        other = texts.labelled(lambda name: name and not numerals.same_unit(name, unit)) & ~(
             percent & (schema.points > 0)
         )
         if unit and numerals.is_currency(unit):

@@ -83,23 +83,27 @@ _TO_12, _TO_31, _OVER_12 = (
     "(?:0?[1-9]|[12][0-9]|3[01])",
     "(?:1[3-9]|2[0-9]|3[01])",
 )
-_DAY, _YEAR = f"{_TO_31}(?:st|nd|rd|th|[.])?", "(?:[12][0-9])?[0-9]{2}"
+_LONG_YEAR = "(?:[12][0-9]{3}|9999|0001)"  # the last two stand for "never" in databases
+_DAY, _YEAR = f"{_TO_31}(?:st|nd|rd|th|[.])?", f"(?:{_LONG_YEAR}|[0-9]{{2}})"
 
 
 def _date(day: str, needs: str = "", doubtful: str = "") -> Form:
-    return Form("date", f"(?i:(?:{day})(?:(?:,? +|t){TIME} ?{ZONE}?)?)", needs, doubtful)
+    # After a space, 10:00-11:00 is a time slot, and not a time with an offset.
+    offset = "(?:z|utc|gmt|[+][0-9]{2}(?::?[0-9]{2})?|-[0-9]{4})"
+    spaced = f"{TIME} ?{offset}?|[0-9]{{1,2}}:[0-9]{{2}}:[0-9]{{2}}(?:[.,][0-9]+)? ?{ZONE}"
+    return Form("date", f"(?i:(?:{day})(?:t{TIME} ?{ZONE}?|,? +(?:{spaced}))?)", needs, doubtful)
 
 
 def _year_last(first: str, second: str, short_dotted: str = "") -> str:
     """With dots and a short year, only `dd.mm.yy` is a date: `1.2.10` is a version."""
-    spelled = f"{first}[-/]{second}[-/]{_YEAR}|{first}[.]{second}[.][12][0-9]{{3}}"
+    spelled = f"{first}[-/]{second}[-/]{_YEAR}|{first}[.]{second}[.]{_LONG_YEAR}"
     return spelled + (f"|{short_dotted}[.](?:0[1-9]|1[0-2])[.][0-9]{{2}}" if short_dotted else "")
 
 
 _ISO_DAY = "[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
 ISO = Form("date", f"{_date(_ISO_DAY).pattern}|{_ISO_DAY}T[0-9]{{2}}")
 MONTH = Form("date", "(?:19|20)[0-9]{2}-(?:0[1-9]|1[0-2])")  # or a season, as 2010-11 is
-YEAR_FIRST = _date(f"[12][0-9]{{3}}[-/.]{_TO_12}[-/.]{_TO_31}")
+YEAR_FIRST = _date(f"{_LONG_YEAR}[-/.]{_TO_12}[-/.]{_TO_31}")
 DAY_AND_NAME = _date(f"{WEEKDAY}{_DAY}[- /]?(?:{_NAMED})[.]?,?[- /]?{_YEAR}")
 NAME_AND_DAY = _date(f"{WEEKDAY}(?:{_NAMED})[.]?[- ]{_DAY},?[- ]{_YEAR}")
 DATES = [
@@ -120,6 +124,7 @@ _SIXTY = "[0-5][0-9]"
 LAP = Form("duration", f"{_SIGN}[0-9]{{1,4}}:{_SIXTY}[.,][0-9]+", "m:s")
 SHORT_CLOCK = Form("duration", f"{_SIGN}(?:[01]?[0-9]|2[0-4]):{_SIXTY}", doubtful="clock")
 LONG_CLOCK = Form("duration", f"{_SIGN}[0-9]{{2,6}}:{_SIXTY}", doubtful="clock")
+EARLY_CLOCK = Form("duration", f"[12]:{_SIXTY}:{_SIXTY}")  # as a race time may be
 FULL_CLOCK = Form(
     "duration",
     f"(?:-?[0-9]{{1,6}} days?,? )?{_SIGN}[0-9]{{1,6}}:{_SIXTY}:{_SIXTY}(?:[.,][0-9]+)?"
@@ -145,8 +150,9 @@ TEXT = Form("text", "")
 
 # A cell has the first form that it matches.
 MATCHED = [*NUMBERS, MARKER, PLACEHOLDER, BOOLEAN, ANSWER, TWO_LETTERS, REGION, *DATES]
-MATCHED += [FULL_CLOCK, LAP, SHORT_CLOCK, LONG_CLOCK]
+MATCHED += [EARLY_CLOCK, FULL_CLOCK, LAP, SHORT_CLOCK, LONG_CLOCK]
 # These match some texts that an earlier form does, as DOTTED matches an ADDRESS.
-OVERLAPPING = GROUPED, BARE_EXPONENT, DOTTED, PLACEHOLDER, TWO_LETTERS, YEAR_FIRST, LONG_CLOCK
+OVERLAPPING = [GROUPED, BARE_EXPONENT, DOTTED, PLACEHOLDER, TWO_LETTERS, YEAR_FIRST]
+OVERLAPPING += [FULL_CLOCK, LONG_CLOCK]
 FORMS = [TEXT, BLANK, *MATCHED]
 NUMBER_OF = {form: number for number, form in enumerate(FORMS)}

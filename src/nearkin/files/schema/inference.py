@@ -10,7 +10,7 @@ from nearkin.files.schema import forms
 from nearkin.files.schema.column import ColumnSchema
 from nearkin.files.schema.conversion import is_seconds
 from nearkin.files.schema.forms import Form
-from nearkin.files.schema.numerals import is_currency, is_unit
+from nearkin.files.schema.numerals import is_currency, is_unit, same_unit
 from nearkin.files.schema.texts import ZONE
 
 MOST_ODD = 0.05  # of a column's cells. So few are mistakes to name; more make the column text.
@@ -130,7 +130,7 @@ def judge(survey: Survey, most_odd: float = MOST_ODD) -> Verdict:
         present += count
         if laps and is_seconds(form) and not label:
             fitting["duration"] += count
-        elif form.kind == "number" and label not in ("", unit) and not _is_sign(label):
+        elif form.kind == "number" and label and not same_unit(label, unit) and not _is_sign(label):
             fitting["text"] += count
         elif form is not forms.MONTH or most_odd > MOST_ODD:  # a model changes no cell
             fitting[form.kind] += count
@@ -142,17 +142,24 @@ def judge(survey: Survey, most_odd: float = MOST_ODD) -> Verdict:
         return Verdict("text")
     if (kind == "number" and _are_codes(survey)) or (kind == "boolean" and count < present):
         return Verdict("text", kind if survey.count(*forms.PADDED_DECIMALS) else None)
-    # Is 45:10, beside 1:02:30, in hours or in minutes?
-    unsure = kind == "duration" and not laps and survey.count(forms.LONG_CLOCK)
-    if present - count > most_odd * present or (unsure and survey.count(forms.FULL_CLOCK)):
+    if present - count > most_odd * present or (kind == "duration" and _clock_in_doubt(survey)):
         return Verdict("text", kind)
     return Verdict(kind)
+
+
+def _clock_in_doubt(survey: Survey) -> bool:
+    """Beside 1:02:30, a time such as 45:10 or 19:30 may be in minutes rather than in hours."""
+    early, full = survey.count(forms.EARLY_CLOCK), survey.count(forms.FULL_CLOCK)
+    if survey.count(forms.LAP) or not (early or full):
+        return False
+    return bool(survey.count(forms.LONG_CLOCK) or (survey.count(forms.SHORT_CLOCK) and not full))
 
 
 def _are_codes(survey: Survey) -> bool:
     """Tell a column with cells that a number would not preserve, as 007, or only like numbers."""
     bare = {form for form, label in survey.counts if form.kind == "number" and not label}
-    if bare & set(_CODES):
+    lettered = {form for form, label in survey.counts if label.isalpha()}  # as 007g and EUR001
+    if (bare | lettered) & set(_CODES):
         return True
     if survey.typed:
         return False
@@ -237,7 +244,11 @@ def _decimal(
     shown = _commonest(survey.tally("number", _needs), schema.decimal)
     mark = options.decimal or shown or evidence.decimal or schema.decimal
     if mark is None:
-        return ("." if set(doubtful) == {"."} == {evidence.usual_decimal} else None), False
+        # Money rarely has three decimals, so 1.200 € is in doubt wherever it stands.
+        money = survey.tally("number", lambda form, unit: form.doubtful and is_currency(unit))
+        return (
+            "." if set(doubtful) == {"."} == {evidence.usual_decimal} and not money else None
+        ), False
     grouped = (schema.grouped and mark == schema.decimal) or mark in evidence.grouping
     # A stray 3,5 must not turn every 1.125 into 1125: that takes a cell such as 1.125,5.
     against_custom = mark != evidence.usual_decimal and evidence.usual_decimal in doubtful
@@ -256,7 +267,8 @@ def _unit(survey: Survey) -> str | None:
     if (unit := _commonest(units)) is None or _is_sign(unit):
         return unit
     numbers = survey.tally("number", lambda _, __: True).total() + survey.typed["number"]
-    return unit if 2 * units[unit] > numbers else None
+    same = sum(count for other, count in units.items() if same_unit(other, unit))
+    return unit if 2 * same > numbers else None
 
 
 def _is_sign(unit: str) -> bool:

@@ -11,34 +11,47 @@ from nearkin.files.schema.forms import SPACES
 from nearkin.files.schema.patterns import Mask, as_mask, matches
 from nearkin.files.schema.plain import bytes_of
 
-_CURRENCY = (
-    "(?:[A-Z]{0,2}[$]|[€£¥￥₹₩₽₺₪฿₫]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|kr[.]?|zł)"
-)
+_CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥￥₹₩₽₺₪฿₫]|USD|EUR|GBP|CHF|JPY|kr[.]?|zł)"
+_RARER_CURRENCY = "(?:CAD|AUD|NZD|INR|CNY|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR)"  # AUD001 is a code
+_SAME_UNITS = {"EUR": "€", "GBP": "£", "US$": "USD", "kr.": "kr"}
 _LETTER = "[A-Za-zµÀ-ÖØ-öø-ӿΩ℃一-鿿]"
 _MEASURE = f"(?:{_LETTER}{{1,8}}[²³]?(?:/{_LETTER}{{1,3}}[²³]?)?|°[CF]?)"
 # Other short suffixes, as in 12A and 21st, make codes.
-_SYMBOLS = """m g s h l L km cm mm nm kg mg ml mL dl lb oz ft in yd mi ms hr yr ha cc hp px pt Hz
-    kcal years days hours sec min kW MW Wh Nm Pa dB kB KB MB GB TB HP CC MPG MPH RPM PSI"""
+_SYMBOLS = re.compile(
+    "%|[kcmn]?m|[km]?g|[md]?[lL]|m?s|h|hr|yr|lb|oz|ft|in|yd|mi|ha|cc|hp|px|pt|Hz|[kM]W|Wh|Nm|Pa|dB|"
+    "kcal|(?:year|day|hour)s?|sec|min|[kKMGT]B|HP|CC|MPG|MPH|RPM|PSI|°[CF]?|"
+    f"{_LETTER}{{1,4}}(?:[²³]|/{_LETTER}{{1,3}}[²³23]?)"
+)
 _MINUS = "-\u2212\u2013"
 _GAP, _SIGN = f"[{SPACES}]*", f"[{_MINUS}+]"
 _DIGITS = f"[.,]?[0-9](?:[0-9.,'\u2019{SPACES}]*[0-9])?(?:[eE][-+][0-9]+)?"
-_AMOUNT = f"(?:{_CURRENCY}{_GAP}{_DIGITS}|{_DIGITS}(?:{_GAP}(?:{_CURRENCY}|%|{_MEASURE}))?)"
+_PREFIX = f"(?:{_CURRENCY}{_GAP}|{_RARER_CURRENCY}[{SPACES}]+)"
+_AMOUNT = f"(?:{_PREFIX}{_DIGITS}|{_DIGITS}(?:{_GAP}(?:{_CURRENCY}|%|{_MEASURE}))?)"
+_ZERO = f"[$€£¥]{_GAP}-|-{_GAP}€"  # as accounting formats show it
 AMOUNT = (
-    f'"?(?:{_SIGN}?{_GAP}{_AMOUNT}|{_AMOUNT}-|[(]{_AMOUNT}[)]'
-    f'|{_CURRENCY}{_GAP}(?:{_SIGN}{_DIGITS}|[(]{_DIGITS}[)]))"?'
+    f'"?(?:{_SIGN}?{_GAP}{_AMOUNT}|{_AMOUNT}-|[(]{_AMOUNT}[)]|{_ZERO}'
+    f'|{_PREFIX}(?:{_SIGN}{_DIGITS}|[(]{_DIGITS}[)]))"?'
 )
 _AROUND = f'{SPACES}{_MINUS}+()"'
 _ANY_AMOUNT = re.compile(AMOUNT)
 
 
 def is_currency(unit: str) -> bool:
-    return re.fullmatch(f"{_CURRENCY}|kr", unit) is not None
+    return re.fullmatch(f"{_CURRENCY}|{_RARER_CURRENCY}", unit) is not None
+
+
+def same_unit(one: str, other: str | None) -> bool:
+    """Tell whether two spellings are of one unit, as `day` and `days`, or `€` and `EUR`, are."""
+
+    def usual(unit: str) -> str:
+        return _SAME_UNITS.get(unit, unit.removesuffix("s") if len(unit) > 2 else unit)
+
+    return other is not None and usual(one) == usual(other)
 
 
 def is_unit_symbol(text: str) -> bool:
     """Tell text that is a unit and could hardly be anything else, such as kg or m/s."""
-    compound = re.fullmatch(f"{_LETTER}{{1,4}}(?:[²³]|/{_LETTER}{{1,3}}[²³23]?)|°[CF]?", text)
-    return compound is not None or text in ("%", *_SYMBOLS.split()) or is_currency(text)
+    return _SYMBOLS.fullmatch(text) is not None or is_currency(text)
 
 
 def is_unit(unit: str) -> bool:
@@ -61,6 +74,8 @@ def take_apart(amounts: pa.Array) -> tuple[pa.Array, pa.Array]:
     >>> [each.to_pylist() for each in take_apart(pa.array(["($1,200)", "3.5 kg", "7-"]))]
     [['-1,200', '3.5', '-7'], ['$', 'kg', '']]
     """
+    if (zero := matches(amounts, _ZERO)).any():
+        amounts = pc.if_else(zero, pc.replace_substring_regex(amounts, "-", "0"), amounts)
     bare = pc.utf8_trim(amounts, f"{_AROUND}0123456789.,'\u2019")
     if (scientific := as_mask(pc.match_substring_regex(bare, "^[eE](?:$|[-+][0-9])"))).any():
         without = pc.replace_substring_regex(bare, f"^[eE](?:[-+][0-9]+{_GAP})?", "")

@@ -53,7 +53,7 @@ def expected_schema(
         name, cells = str(column.name), table.rows.frame[column.name]
         stored = known.get(name)
         if isinstance(column, UsedColumn) or (isinstance(column, Constant) and cells.notna().any()):
-            own = stored if stored and stored.kind != "other" else _schema_of(column, cells)
+            own = stored or _schema_of(column, cells)
             expected[name] = for_new_rows(own, cells)
         elif displayed:  # a cell that is only shown must not stop the command
             expected[name] = (stored or ColumnSchema("text")) if _is_text(stored) else None
