@@ -139,6 +139,8 @@ def test_predict_answers_every_row_and_later_keys_get_a_column(run, monkeypatch)
     fit(run, lambda n: n)
     Path("n.csv").write_text("name,x\nShell,20\nBP,30\nTotal,50\n")
     assert run("predict m.nearkin n.csv").frame().name.tolist() == ["Shell", "BP", "Total"]
+    Path("n.csv").write_text("name,x\nShell,20\nBP,30\n\nEni,\nOMV,\n")
+    assert len(run("predict m.nearkin n.csv").frame()) == 4
     Path("n.csv").write_text("name,x\n")
     assert run("predict m.nearkin n.csv").out == "name,x,prediction,low,high,unfamiliar\n"
     monkeypatch.setattr("nearkin.files.formats.records._BLOCK_RECORDS", 1)

@@ -194,7 +194,7 @@ def as_pandas(column: Any) -> pd.Series:
     if pa.types.is_nested(kind):
         return as_objects([_nested_cell(scalar) for scalar in column])
     if not pa.types.is_dictionary(kind):
-        return column.to_pandas(types_mapper=_NULLABLE.get)
+        return column.to_pandas(types_mapper=_NULLABLE.get if pa.types.is_integer(kind) else None)
     # Arrow's own conversion refuses unsigned codes, and values that are null or repeated.
     column = column.combine_chunks()
     places, levels = pd.factorize(as_pandas(column.dictionary))

@@ -28,7 +28,7 @@ from nearkin.files.schema.texts import Texts
 Row = tuple[int, list[Any]]  # its line, and its cells
 
 _SNIFFED_LINES, _SNIFFED_CELLS = 60, 240
-_DELIMITERS = re.compile("[,;\t|]")
+_DELIMITERS, _QUOTED = re.compile("[,;\t|]"), re.compile('"[^"]*"')
 _FIRST_ROWS = 12  # so many always come one by one, for the header to be found among them
 _FOOTER_SIZE, _CHUNK = 1 << 12, 1 << 20  # characters
 _CHUNK_ROWS = 128  # at least, so that a wide table's chunks outweigh the work for each column
@@ -56,6 +56,11 @@ def find_dialect(text: io.TextIOBase, options: Options) -> Dialect:
     delimiter = options.delimiter or _unusual_delimiter(lines)
     if delimiter == _NO_DELIMITER or not lines:
         return Dialect(delimiter or ",")
+    # Names such as "time, s" over decimal commas would make commas look as regular as these.
+    counts = {mark: {_QUOTED.sub("", line).count(mark) for line in lines} for mark in "\t;"}
+    delimiter = delimiter or next(
+        (m for m, n in counts.items() if len(n) == 1 and 0 not in n), None
+    )
     sample = "".join(lines).replace("\0", "")  # which `parse` reports
     found = clevercsv.Sniffer().sniff(sample, [delimiter] if delimiter else list(",;\t|"))
     if found is None:
@@ -100,7 +105,7 @@ def _unusual_delimiter(lines: list[str]) -> str | None:
     full = [number for number, row in enumerate(rows) if len(row) == width]
     if width < 2 or len(full) < max(2, 0.8 * len(rows[full[0] :])):
         return None
-    if _DELIMITERS.search(re.sub(r'"[^"]*"', "", lines[full[0]])):
+    if _DELIMITERS.search(_QUOTED.sub("", lines[full[0]])):
         return None
     cells = pa.array([cell for number in full for cell in rows[number]], TEXT)
     kinds = Texts.of(cells).kinds().reshape(-1, width)

@@ -55,7 +55,7 @@ _OTHER_FILES = {
 }
 _OTHER_TEXTS = {
     r"(?is)<\?xml.*schemas-microsoft-com:office:spreadsheet": "an Excel 2003 XML sheet",
-    r"(?is)(?:<[!?].*?>\s*)*<(?:!doctype html|html|head|meta|table|style|div)\b": "an HTML page",
+    r"(?is)(?:<[!?][^>]*>\s*)*<(?:!doctype html|html|head|meta|table|style|div)\b": "an HTML page",
     r"(?i)MIME-Version:": "an HTML page in a web archive",
     r"<\?xml": "an XML document",
     r"(?i)(?:%.*+\s*+)*+@relation\b": "an ARFF file",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,10 @@ class Footer:
             start -= 1
         # Some of the rows from here on may still be data, whose values are all missing.
         apart = self._apart(start)
-        apart[-1] &= not self.every_row or words[-1].any() or self._is_sentence(-1)
+        apart &= self.counts < max(len(self.header.places), 3)
+        if self.every_row:  # standing apart is not enough
+            telling = words.any(axis=1) | [self._is_sentence(row) for row in range(len(self.rows))]
+            apart &= np.logical_or.accumulate(telling[::-1])[::-1]
         for row in range(start, len(self.rows)):
             alone = self._misfits(row) and len(self.rows[row][1]) == 1
             if apart[row] or self._is_remark(row) or (alone and not self._label(row)[0].isdigit()):
@@ -59,7 +63,7 @@ class Footer:
                 return row
         return len(self.rows)
 
-    def _apart(self, data_rows: int) -> np.ndarray:
+    def _apart(self, data_rows: int) -> Any:
         """Mark the rows that follow an empty line, unless most of the data does too."""
         lines = np.array([line for line, _ in self.rows])
         apart = np.diff(lines, prepend=lines[0]) > 1
