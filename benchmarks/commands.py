@@ -55,7 +55,7 @@ def main() -> None:
 def _write_wide(columns: int, new: Path, train: Path) -> None:
     import pandas as pd
 
-    values = np.random.default_rng(0).normal(size=(100 + _WIDE_ROWS, columns)).round(4)
+    values = np.random.default_rng(0).normal(size=(100 + _WIDE_ROWS, columns - 1)).round(4)
     table = pd.DataFrame(values).add_prefix("c")
     table[:100].assign(y=table.c0 + table.c1).to_csv(train, index=False)
     table[100:].to_csv(new, index=False)

@@ -30,7 +30,7 @@ Row = tuple[int, list[Any]]  # its line, and its cells
 _SNIFFED_LINES, _SNIFFED_CELLS = 60, 240
 _DELIMITERS, _QUOTED = re.compile("[,;\t|]"), re.compile('"[^"]*"')
 _FIRST_ROWS = 12  # so many always come one by one, for the header to be found among them
-_FOOTER_SIZE, _CHUNK = 1 << 12, 1 << 20  # characters
+_FOOTER_SIZE, _CHUNK = 1 << 12, 1 << 21  # characters
 _CHUNK_ROWS = 128  # at least, so that a wide table's chunks outweigh the work for each column
 _NO_DELIMITER = "\0"  # which no text has
 
