@@ -96,7 +96,7 @@ def _unusual_delimiter(lines: list[str]) -> str | None:
     """Recognise one column of values such as `1,5`, and columns of values between spaces."""
     if len(lines) < 2:
         return None
-    texts = Texts.of(pa.array(lines[1:], TEXT))
+    texts = Texts.of(pa.array([line.replace('""', "") for line in lines[1:]], TEXT))
     two_numbers = len(lines[0].split()) > 1 and texts.where(SPACED.__contains__).all()  # 50 150
     if not _DELIMITERS.search(lines[0]) and "text" not in texts.kinds() and not two_numbers:
         return _NO_DELIMITER

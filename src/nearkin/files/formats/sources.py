@@ -157,7 +157,10 @@ def _text_source(file: IO[bytes], options: Options, say: Say, stack: ExitStack) 
         or chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)["encoding"]
     )
     if encoding is None:
-        raise ValueError("is not text, or any other kind of table that nearkin reads.")
+        raise ValueError(
+            "is not text, or any other kind of table that nearkin reads. If it is text with many "
+            f"control characters, use {option('encoding', 'NAME')}."
+        )
     encoding = "utf-8" if encoding == "ascii" else encoding  # its superset, for the later lines
     try:
         text = stack.enter_context(io.TextIOWrapper(file, encoding, newline=""))
