@@ -132,7 +132,8 @@ def test_a_file_that_is_cut_short_has_no_footer(read):
 
 
 def test_an_empty_quoted_cell_is_a_row_of_a_single_column(read):
-    assert read('x\n1.5\n""\n2.5\n\n').x.fillna(0).tolist() == [1.5, 0, 2.5]
+    for mark in ".,":
+        assert read(f'x\n1{mark}5\n""\n2{mark}5\n\n').x.fillna(0).tolist() == [1.5, 0, 2.5]
 
 
 @pytest.mark.parametrize(

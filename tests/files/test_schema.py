@@ -35,6 +35,8 @@ def seconds(*values):
         ["192.168.101.201", "192.168.120.150"],
         ["12A", "14A", "9A"],
         ["1st", "21st"],
+        ["1935-", "1940-"],
+        ["(1)", "(2)"],
         ["008.45", "250.01"],
         ["+4915112345678", "+4915112345679"],
         ["1.2.10", "1.3.11"],
@@ -153,6 +155,12 @@ RECORDS = pd.DataFrame(SENTINELS).astype({"day": str}).to_dict("records")
 def test_missing_works_by_value_in_every_format(read, content):
     table = read(content, missing=[-99.9, "-999.0", "1900-03-01", "n.d."], dates="dmy")
     assert table.isna().to_numpy().tolist() == [[False] * 4, [True] * 4, [False] * 4]
+
+
+def test_a_missing_zero_is_not_false(read):
+    for content in "n,ok\n0,false\n1,true\n", columnar({"n": [0, 1], "ok": [False, True]}):
+        table = read(content, missing=0)
+        assert (table.n.isna().tolist(), table.ok.tolist()) == ([True, False], [False, True])
 
 
 TYPED = {

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from nearkin.cli.options import Input, say
 from nearkin.files.cells import TEXT, is_text
-from nearkin.files.schema.columns import CellError, Columns
+from nearkin.files.schema.batches import CellError, Columns
 from nearkin.files.tables import Expected, Table, read_blocks, read_whole
 from nearkin.files.text import find_column
 from nearkin.files.writing import Block

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearkin.files.cells import as_column, as_python, is_text
-from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.numerals import is_currency
 from nearkin.files.tables import Table
 

@@ -14,8 +14,8 @@ from nearkin.files.cells import Grid, joined, renamed
 from nearkin.files.formats.sources import DAMAGE, Source, open_source
 from nearkin.files.layout.body import grids_of
 from nearkin.files.options import Options, Say, check_size, option
-from nearkin.files.schema.column import ColumnSchema
-from nearkin.files.schema.columns import CellError, Columns
+from nearkin.files.schema.batches import CellError, Columns
+from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.inference import Survey, infer_schema
 from nearkin.files.text import find_column, name_key, printable
 

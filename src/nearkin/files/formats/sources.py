@@ -20,7 +20,7 @@ from nearkin.files.archive import starts_as_archive
 from nearkin.files.cells import Grid
 from nearkin.files.formats import columnar, delimited, records, workbooks
 from nearkin.files.options import UNPACKING_ALLOWANCE, UNPACKING_RATIO, Options, Say, option
-from nearkin.files.schema.columns import Strings
+from nearkin.files.schema.batches import Strings
 
 DAMAGE = (
     EOFError,

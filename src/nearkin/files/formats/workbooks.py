@@ -61,6 +61,7 @@ def sheet_rows(file: IO[bytes], wanted: str | int | None, say: Say) -> list[Row]
         if calamine.CellError in map(type, row)
         else (line, row)
         for line, row in enumerate(grid, 1)
+        if row.count(None) < len(row)
     ]
 
 

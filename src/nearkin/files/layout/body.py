@@ -85,7 +85,7 @@ class _Body:
                 held = held[-_LONGEST_FOOTER:]
         end = len(held) - self._footer_length(held[-_LONGEST_FOOTER - 1 :])
         for reason, (line, count) in self.skipped.items():
-            self.say(f"skipped {count:,} {reason}, from line {line} on.")
+            self.say(f"skipped {reason}, from line {line} on ({count:,} in all).")
         if end < len(held):
             self.say(f"skipped the lines from line {held[end][0]} on, as a footer or totals.")
         yield self._grid(held[:end])
@@ -119,7 +119,7 @@ class _Body:
                     continue
                 beyond = cells[self.width :]
                 if len(beyond) > 1 and is_blank(beyond[0]) and not all(map(is_blank, beyond)):
-                    self._skip("rows' notes beside the table", line)
+                    self._skip("notes beside the table", line)
                     cells = cells[: self.width]
             # In one column, a quoted empty cell is a missing value.
             if not all(map(is_blank, cells)) or (self.width == 1 and cells == [""]):

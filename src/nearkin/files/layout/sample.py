@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nearkin.files.cells import TEXT, spell
 from nearkin.files.formats.delimited import Row
-from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.conversion import missing_values
 from nearkin.files.schema.forms import BLANK
 from nearkin.files.schema.numerals import is_unit_symbol

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from nearkin.files.options import option
 from nearkin.files.schema import dates, forms, numerals
-from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.patterns import Mask, equal
 from nearkin.files.schema.texts import ZONE, Texts
 
@@ -57,10 +57,11 @@ def convert(texts: Texts, schema: ColumnSchema) -> Converted:
     return Converted(reading.values, reading.problems)
 
 
-def missing_texts(texts: Texts, schema: ColumnSchema) -> Mask:
-    """Mark the missing cells of a column of text."""
-    marked = texts.where(lambda form: form.kind == "missing") | texts.spelled_as(schema.missing)
-    return marked & ~texts.labelled(lambda spelling: spelling in schema.keeps)
+def missing_texts(texts: Texts, schema: ColumnSchema) -> tuple[Mask, Mask]:
+    """Mark the missing cells of a column of text, and those of them that the user has named."""
+    kept = texts.labelled(lambda spelling: spelling in schema.keeps)
+    named = texts.spelled_as(schema.missing) & ~kept
+    return named | (texts.where(lambda form: form.kind == "missing") & ~kept), named
 
 
 def missing_values(markers: Texts, schema: ColumnSchema) -> Any:

@@ -38,6 +38,8 @@ def _decimal(mark: str) -> Form:
 
 
 WHOLE = Form("number", "0|[1-9][0-9]{0,14}|-[0-9]{1,15}|[+][0-9]{1,9}")
+# Among other numbers these are negative. By themselves they are more likely periods or labels.
+MARKED_WHOLE = Form("number", "[0-9]{1,15}-|[(][0-9]{1,15}[)]")
 DECIMALS = [_decimal(mark) for mark in ".,"]
 THREE_PLACES = [Form("number", f"{_SIGN}{_LEAD}[{m}][0-9]{{3}}", doubtful=m) for m in ".,"]
 SPACED = [Form("number", _SIGN + _SPACED)]
@@ -154,5 +156,5 @@ MATCHED += [EARLY_CLOCK, FULL_CLOCK, LAP, SHORT_CLOCK, LONG_CLOCK]
 # These match some texts that an earlier form does, as DOTTED matches an ADDRESS.
 OVERLAPPING = [GROUPED, BARE_EXPONENT, DOTTED, PLACEHOLDER, TWO_LETTERS, YEAR_FIRST]
 OVERLAPPING += [FULL_CLOCK, LONG_CLOCK]
-FORMS = [TEXT, BLANK, *MATCHED]
+FORMS = [TEXT, BLANK, MARKED_WHOLE, *MATCHED]
 NUMBER_OF = {form: number for number, form in enumerate(FORMS)}

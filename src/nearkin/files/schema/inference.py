@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nearkin.files.options import Options
 from nearkin.files.schema import forms
-from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.conversion import is_seconds
 from nearkin.files.schema.forms import Form
 from nearkin.files.schema.numerals import is_currency, is_unit, same_unit
@@ -166,7 +166,7 @@ def _are_codes(survey: Survey) -> bool:
     fractions = any(form.needs or form.doubtful or form is forms.SCIENTIFIC for form in bare)
     if bare & set(_CODES_AMONG_WHOLES) and not fractions:
         return True
-    return bare in ({forms.INFINITE}, {forms.ADDRESS}) and not _unit(survey)
+    return bare in ({forms.INFINITE}, {forms.ADDRESS}, {forms.MARKED_WHOLE}) and not _unit(survey)
 
 
 def _only_dotted(survey: Survey, options: Options, evidence: Evidence) -> bool:

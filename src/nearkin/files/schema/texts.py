@@ -51,6 +51,8 @@ class Texts(NamedTuple):
             own, units = numerals.take_apart(_taken(trimmed, rest))
             label(rest, units)
             labels[_match(own, rest, forms.NUMBERS, found)] = 0
+            marked = matches(_taken(trimmed, rest), forms.MARKED_WHOLE.pattern)
+            found[rest[marked]] = NUMBER_OF[forms.MARKED_WHOLE]
             replaced = np.zeros(len(found), bool)
             replaced[rest] = True
             digits = pc.replace_with_mask(trimmed, replaced, own)

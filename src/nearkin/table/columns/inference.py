@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.table.columns.cells import (
     distinct,
     is_text,

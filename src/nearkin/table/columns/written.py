@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from nearkin.files.cells import TEXT
 from nearkin.files.options import Options
-from nearkin.files.schema.column import ColumnSchema
-from nearkin.files.schema.columns import Columns
+from nearkin.files.schema.batches import Columns
+from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.conversion import convert
 from nearkin.files.schema.inference import gather_evidence, judge, settle
 from nearkin.files.schema.texts import ZONE, Texts

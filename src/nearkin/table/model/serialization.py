@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from nearkin.files.archive import write_archive
-from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.stored_cells import pack_cell, unpack_cell
 from nearkin.files.stored_frames import pack_frame, unpack_frame
 from nearkin.table.classifier import Classifier

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.forms import MARKERS
 from nearkin.table.columns.cells import spelling
 from nearkin.table.columns.inference import infer_kind

@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 
 from nearkin.files import cells as arrow
 from nearkin.files.schema import forms
-from nearkin.files.schema.column import ColumnSchema
+from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.conversion import EMPTY, convert, missing_texts, missing_values, not_a
 from nearkin.files.schema.inference import Survey
 from nearkin.files.schema.patterns import Mask, as_mask
 from nearkin.files.schema.texts import Texts
+from nearkin.files.schema.typed import as_numpy, in_own_type, without_markers
 
 # What a string is in a format: anything, as in CSV; text, as in Parquet; or in a sheet, text or a
 # number that is stored as text.
@@ -29,6 +30,7 @@ Result = TypeVar("Result")
 
 _BATCH_CELLS = 1 << 17
 _SAMPLED_ROWS = 2048  # which show whether a longer column repeats enough to read each text once
+_WHOLE_FORMS = forms.WHOLE, forms.MARKED_WHOLE, forms.PADDED, forms.SPACED[0]
 _PANDAS_TEXT = pd.StringDtype("pyarrow", np.nan)
 
 
@@ -136,20 +138,22 @@ class _Batch:
         """Read the texts of some columns, and return what makes one column's values of them."""
         markers = Texts.of(pa.array(schema.missing, arrow.TEXT)) if schema.missing else None
         if schema.kind == "other":
-            return lambda column, _: _as_given(column.cells, markers)
+            return lambda column, _: in_own_type(column.cells, markers)
         if schema.kind == "text":
-            missing = missing_texts(texts, schema)
+            missing, named = missing_texts(texts, schema)
             trimmed = pc.if_else(missing, None, texts.trimmed) if missing.any() else texts.trimmed
 
             def read_text(column: _Column, span: slice) -> Any:
-                unchanged = column.typed is None and trimmed[span].equals(self.given[column.span])
-                return _texts(column, None if unchanged else trimmed[span], markers)
+                given, own = self.given[column.span], trimmed[span]
+                if column.declared:
+                    own = pc.if_else(named[span], None, given) if named[span].any() else given
+                return _texts(column, None if own.equals(given) else own, markers)
 
             return read_text
         values, problems = convert(texts, schema)
-        if markers is not None:
+        if markers is not None and schema.kind != "boolean":  # where 0 does not stand for false
             values[np.isin(values, missing_values(markers, schema))] = EMPTY[schema.kind]
-        whole = texts.where(lambda form: form in (forms.WHOLE, forms.PADDED, forms.SPACED[0]))
+        whole = texts.where(lambda form: form in _WHOLE_FORMS)
         whole &= ~texts.labelled(lambda unit: unit == "%") & (values == values)
         if integral := schema.kind == "number" and whole.any():
             whole &= np.abs(values) < 2**53
@@ -170,24 +174,23 @@ class _Batch:
         """Join a column's typed cells with the values that were `read` from its texts."""
         typed = column.typed
         if pa.types.is_dictionary(typed.type):
-            plain = [(column.name, typed.cast(typed.type.value_type))]
-            return _Batch(plain, self.lines, self.strings).values({column.name: schema})[
-                column.name
-            ]
+            decoded = typed.cast(typed.type.value_type)
+            batch = _Batch([(column.name, decoded)], self.lines, self.strings)
+            return batch.values({column.name: schema})[column.name]
         if arrow.kind_of(typed.type) == "other":  # such as periods, which a model can read as dates
-            return _as_given(typed, markers)
-        typed = _without(arrow.in_usual_type(typed), markers)
+            return in_own_type(typed, markers)
+        typed = without_markers(arrow.in_usual_type(typed), markers)
         kinds = {arrow.kind_of(typed.type), schema.kind}
         if len(kinds) > 1 and kinds != {"number", "boolean"}:
             present = ~as_mask(typed.is_null(nan_is_null=True))
             self._refuse(column, [(present, not_a(schema.kind))])
             typed = pa.nulls(len(typed), pa.from_numpy_dtype(read.dtype))
         if column.texts is not None and (read == read).any():
-            values = np.where(read == read, read, _as_numpy(typed, read.dtype))
+            values = np.where(read == read, read, as_numpy(typed, read.dtype))
         elif typed.null_count == 0 or (self.strings == "declared" and schema.kind != "boolean"):
-            return _as_array(typed)
+            return in_own_type(typed)
         else:
-            values = _as_numpy(typed, read.dtype)
+            values = as_numpy(typed, read.dtype)
         if schema.kind == "number" and self.strings == "sheet" and _fit_integers(values):
             return values.astype(np.int64)
         return _finished(values, schema)
@@ -222,55 +225,12 @@ def _finished(values: Any, schema: ColumnSchema) -> Any:
     return pd.array(values).tz_localize("UTC") if schema.zoned else values
 
 
-def _as_numpy(typed: Any, dtype: Any) -> Any:
-    return typed.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
-
-
-def _as_array(typed: Any) -> Any:
-    """Return typed cells in their own type."""
-    kind = typed.type
-    plain = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-    if pa.types.is_floating(kind) or (plain and not typed.null_count):
-        return typed.to_numpy(zero_copy_only=False)
-    return arrow.as_pandas(typed).array
-
-
-def _as_given(cells: pa.ChunkedArray, markers: Texts | None) -> Any:
-    if pa.types.is_union(cells.type):
-        return arrow.as_objects(arrow.as_python(cells)).array
-    return _as_array(_without(cells, markers))
-
-
-def _texts(column: _Column, trimmed: pa.Array | None, markers: Any) -> Any:
-    """`trimmed` is None if it is the same as the column's own texts."""
-    if column.declared:
-        texts = _without(column.texts, markers)
-    elif column.typed is None:
-        texts = column.texts if trimmed is None else column.spread(trimmed)
-    elif pa.types.is_dictionary(column.typed.type):
-        return _as_given(column.cells, markers)
-    else:
-        texts = arrow.spelled(_without(column.typed, markers))
-        texts = pc.coalesce(texts, column.spread(trimmed)) if column.texts is not None else texts
-    return pd.arrays.ArrowStringArray(texts.cast(arrow.TEXT), dtype=_PANDAS_TEXT)
-
-
-def _without(typed: Any, markers: Texts | None) -> Any:
-    """Make null the typed cells that have the value of a marker."""
-    if markers is None:
-        return typed
-    if pa.types.is_dictionary(typed.type):
-        gone = _without(typed.cast(typed.type.value_type), markers).is_null()
-        return typed.take(pa.array(np.arange(len(typed)), mask=as_mask(gone)))
-    kind = arrow.kind_of(typed.type)
-    if kind == "text":
-        named = pc.utf8_lower(markers.trimmed)
-        marked = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(typed.cast(arrow.TEXT))), named)
-    elif kind in EMPTY:
-        values = missing_values(markers, ColumnSchema(kind))
-        usual = arrow.in_usual_type(typed)
-        dtype = usual.type.to_pandas_dtype() if pa.types.is_floating(usual.type) else values.dtype
-        marked = np.isin(_as_numpy(usual, np.dtype(dtype)), values.astype(dtype))
-    else:
-        return typed
-    return pc.if_else(marked, None, typed)
+def _texts(column: _Column, trimmed: pa.Array | None, markers: Texts | None) -> Any:
+    """Return a column as text. `trimmed` is None if it is the same as the column's own texts."""
+    texts = column.texts if trimmed is None else column.spread(trimmed)
+    if column.typed is not None:
+        if pa.types.is_dictionary(column.typed.type):
+            return in_own_type(column.cells, markers)
+        spelled = arrow.spelled(without_markers(column.typed, markers))
+        texts = spelled if column.texts is None else pc.coalesce(spelled, texts)
+    return pd.arrays.ArrowStringArray(texts, dtype=_PANDAS_TEXT)
