@@ -62,8 +62,8 @@ def _grids(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Gri
     ranges = [each for each in indexes if isinstance(each, dict) and each["name"] is not None]
     names = ["" if name.startswith(_UNNAMED_INDEX) else name for name in usual.names]
     done = 0
-    for batch in chain([pa.RecordBatch.from_pylist([], schema=schema)], batches):
-        cells = pa.Table.from_batches([batch]).select(kept)
+    for some in chain([[]], ([batch] for batch in batches)):
+        cells = pa.Table.from_batches(some, schema).select(kept)
         cells = cells if cells.schema == usual else cells.cast(usual)
         cells = renamed(cells, names) if "" in names else cells
         rows = np.arange(done, done := done + len(cells))
