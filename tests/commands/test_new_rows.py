@@ -242,3 +242,11 @@ def test_months_and_periods_are_dates(run):
             found = run(f"predict m.nearkin {new}").frame()
             assert found.month[30] == "2022-07"
             assert float(found.prediction[30]) == pytest.approx(30, abs=1)
+
+
+@pytest.mark.parametrize("copies", [1, 50])  # for Python's engine, and for Arrow's
+def test_a_formula_after_any_white_space_stays_text(run, copies):
+    fit(run, lambda n: n)
+    notes = [f"{space}=1+1" for space in map(chr, range(0x3001)) if space.isspace()] * copies
+    pd.DataFrame({"x": 1, "note": notes}).to_parquet("n.parquet")
+    assert run("predict m.nearkin n.parquet").frame().note.tolist() == [f"'{n}" for n in notes]

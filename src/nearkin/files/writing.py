@@ -29,7 +29,8 @@ from nearkin.files.text import printable
 TYPED_FORMATS = ".jsonl", ".parquet", ".feather"
 
 _FORMATS = ".csv", ".tsv", ".xlsx", *TYPED_FORMATS
-_FORMULA = "(?s)(?:[ \t\r\n\v\f\u00a0\u2000-\u200a\u3000]*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r]).*"
+_SPACE = "[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"  # Python's \s
+_FORMULA = f"(?s)(?:{_SPACE}*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r]).*"
 _NEGATIVE = r"-[0-9]+(?:[.:][0-9]+)*(?:e[-+][0-9]+)?"
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _WHOLE = "-?(0|[1-9][0-9]{0,8})"
