@@ -85,8 +85,6 @@ def unfitted(table: Table, learning: Learning) -> Job:
     if time in dropped:
         raise ValueError(f"--time needs {time!r} stored. Use --show, to keep it from predicting.")
     columns = overruled(table, learning.show, learning.use)
-    if columns.get(groups) != "ignored" and groups not in _columns(learning.use, table):
-        columns.pop(groups, None)
     columns.pop(target, None)
     kind: Any = nearkin.Regressor if task is Task.regression else nearkin.Classifier
     if any(name == groups or is_repeating_identifier(X[name]) for name in dropped):

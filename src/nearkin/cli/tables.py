@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearkin.cli.options import Input, say
-from nearkin.files.cells import TEXT, is_text
+from nearkin.files.cells import TEXT, is_text, with_columns
 from nearkin.files.schema.batches import CellError, Columns
 from nearkin.files.tables import Expected, Table, read_blocks, read_whole
 from nearkin.files.text import find_column
@@ -63,17 +63,16 @@ def read_new(
 
 def to_write(table: Table, rows: Any = None, *, typed: bool = False) -> Block:
     """Return rows, by position, as they were written; or if `typed`, with numbers as numbers."""
-    fields, columns = list(table.cells.schema), table.cells.columns
-    for number, field in enumerate(fields):
-        schema = table.schema.get(field.name)
-        if schema is None or schema.kind != "number":
+    changed = {}
+    for name, schema in table.schema.items():
+        own = table.cells[name]
+        if schema.kind != "number":
             continue
-        if typed and (is_text(field.type) or pa.types.is_union(field.type)):
-            columns[number] = pa.array(table.values[field.name], from_pandas=True)
-            fields[number] = pa.field(field.name, columns[number].type)
-        elif schema.decimal == "," and is_text(field.type):  # or 1.200 would be read back as 1.2
-            columns[number] = pc.replace_substring_regex(columns[number], _ONE_POINT, r"\1\2")
-    cells = pa.table(columns, schema=pa.schema(fields, table.cells.schema.metadata))
+        if typed and (is_text(own.type) or pa.types.is_union(own.type)):
+            changed[name] = pa.array(table.values[name], from_pandas=True)
+        elif schema.decimal == "," and is_text(own.type):  # or 1.200 would be read back as 1.2
+            changed[name] = pc.replace_substring_regex(own, _ONE_POINT, r"\1\2")
+    cells = with_columns(table.cells, changed)
     cells = cells if rows is None else cells.take(np.asarray(rows, np.int64))
     return Block(table.header, cells, _decimal_marks(table) if table.delimiter else {})
 

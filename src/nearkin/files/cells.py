@@ -6,7 +6,7 @@ Arrow union, so that every cell can be written back as it came.
 
 import datetime
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 
 TEXT = pa.large_string()  # the layout that pandas keeps text in, so it is not copied
 REFUSALS = pa.ArrowException, TypeError, ValueError, OverflowError  # of `pa.array`
+# Neither pandas nor Arrow can take rows from these types, which polars writes.
+WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 # As floats, which pandas makes of integers beside a null, they would be rounded and spelled anew.
 _NULLABLE = {
@@ -44,6 +46,23 @@ def joined(grids: Sequence[Grid]) -> Grid:
 
 def renamed(cells: pa.Table, names: list[str]) -> pa.Table:
     return cells.rename_columns(names).replace_schema_metadata(cells.schema.metadata)
+
+
+def with_columns(cells: pa.Table, changed: Mapping[str, Any]) -> pa.Table:
+    """Replace some columns in one step. `set_column` would copy the schema for each."""
+    columns = [
+        changed.get(name, own) for name, own in zip(cells.column_names, cells.columns, strict=True)
+    ]
+    fields = [
+        field if field.type == own.type else pa.field(field.name, own.type)
+        for field, own in zip(cells.schema, columns, strict=True)
+    ]
+    return pa.table(columns, schema=pa.schema(fields, cells.schema.metadata))
+
+
+def fit_integers(values: NDArray[np.float64]) -> bool:
+    """Tell whether floats are all whole, and small enough to be exact."""
+    return bool(((np.abs(values) < 2**53) & (np.floor(values) == values)).all())
 
 
 def as_column(cells: Sequence[Any]) -> pa.Array:

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearkin.files.cells import as_column, as_python, is_text
+from nearkin.files.cells import as_column, as_python, is_text, with_columns
 from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.numerals import is_currency
 from nearkin.files.tables import Table
@@ -15,15 +15,11 @@ from nearkin.files.tables import Table
 
 def with_filled(table: Table, filled: pd.DataFrame, holes: pd.DataFrame) -> Table:
     """Return the table with the `filled` values in these `holes`. No other cell changes."""
-    columns = [
-        _filled(cells, filled[name], marks, table.schema[name])
-        if (marks := holes[name].to_numpy()).any()
-        else cells
-        for name, cells in zip(table.cells.column_names, table.cells.columns, strict=True)
-    ]
-    fields = [f.with_type(own.type) for f, own in zip(table.cells.schema, columns, strict=True)]
-    cells = pa.table(columns, schema=pa.schema(fields, table.cells.schema.metadata))
-    return table._replace(cells=cells, values=filled)
+    changed = {
+        name: _filled(table.cells[name], filled[name], holes[name].to_numpy(), table.schema[name])
+        for name in holes.columns[holes.any()]
+    }
+    return table._replace(cells=with_columns(table.cells, changed), values=filled)
 
 
 def _filled(cells: pa.ChunkedArray, values: pd.Series, holes: Any, schema: ColumnSchema) -> Any:

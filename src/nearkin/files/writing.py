@@ -21,7 +21,17 @@ import pandas as pd
 import pyarrow as pa
 
 from nearkin.files.atomic import replacing
-from nearkin.files.cells import REFUSALS, TEXT, as_python, is_text, kind_of, spell, spelled, split
+from nearkin.files.cells import (
+    REFUSALS,
+    TEXT,
+    as_python,
+    is_text,
+    kind_of,
+    spell,
+    spelled,
+    split,
+    with_columns,
+)
 from nearkin.files.schema.numerals import is_plain_amount
 from nearkin.files.schema.patterns import matches
 from nearkin.files.text import printable
@@ -206,12 +216,11 @@ def _write_columnar(blocks: Iterable[Block], file: IO[bytes], suffix: str) -> No
 
 def _without_unions(cells: pa.Table) -> pa.Table:
     """Give a column of mixed cells their one kind, if they have one, and otherwise make it text."""
-    for number, field in enumerate(cells.schema):
-        if pa.types.is_union(field.type):
-            typed, texts = split(cells[number])
-            column = typed if texts is None else spelled(cells[number])
-            cells = cells.set_column(number, field.name, column)
-    return cells
+    changed = {}
+    for name in (field.name for field in cells.schema if pa.types.is_union(field.type)):
+        typed, texts = split(cells[name])
+        changed[name] = typed if texts is None else spelled(cells[name])
+    return with_columns(cells, changed)
 
 
 def _common_schema(schemas: list[pa.Schema]) -> pa.Schema:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.utils import check_array
 
-from nearkin.files.cells import REFUSALS, as_objects, as_pandas
+from nearkin.files.cells import REFUSALS, WITHOUT_VIEWS, as_objects, as_pandas
 from nearkin.search.tensors import on_host
 
 # Polars types that Arrow lacks. The schema has such a column as null, and its type as metadata.
@@ -102,7 +102,7 @@ def _without_views(frame: pd.DataFrame) -> pd.DataFrame:
 def _usual_layout(kind: Any) -> Any:
     if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
         return pa.large_list(kind.value_type)
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind)
+    return WITHOUT_VIEWS.get(kind)
 
 
 def _from_columnar(table: nw.DataFrame[Any]) -> tuple[pd.DataFrame, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nearkin.files.cells import Grid, renamed
+from nearkin.files.cells import WITHOUT_VIEWS, Grid, renamed
 from nearkin.files.options import check_size
 
 _BLOCK_CELLS, _FEWEST_ROWS = 1 << 20, 1024
@@ -83,7 +83,6 @@ def _without_views(field: pa.Field) -> pa.Field:
         return field.with_type(pa.large_list(_without_views(kind.value_field)))
     if pa.types.is_struct(kind):
         return field.with_type(pa.struct(map(_without_views, kind)))
-    usual = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    return (
-        field if isinstance(kind, pa.BaseExtensionType) else field.with_type(usual.get(kind, kind))
-    )
+    if isinstance(kind, pa.BaseExtensionType):
+        return field
+    return field.with_type(WITHOUT_VIEWS.get(kind, kind))

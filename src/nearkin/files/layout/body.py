@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearkin.files.cells import TEXT, Grid, as_column
+from nearkin.files.cells import TEXT, Grid, as_column, fit_integers
 from nearkin.files.formats.delimited import Row, Run
 from nearkin.files.formats.workbooks import Unsaved
 from nearkin.files.layout.footer import Footer
@@ -183,8 +183,5 @@ def _sheet_column(name: str, cells: Any, lines: Any) -> pa.Array:
             "spreadsheet program, and save it again."
         )
     column = as_column(cells)
-    if column.type == pa.float64():
-        numbers = column.fill_null(0).to_numpy()
-        if ((numbers % 1 == 0) & (np.abs(numbers) < 2**53)).all():
-            return column.cast(pa.int64())
-    return column
+    whole = column.type == pa.float64() and fit_integers(column.fill_null(0).to_numpy())
+    return column.cast(pa.int64()) if whole else column

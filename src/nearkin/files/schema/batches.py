@@ -191,7 +191,7 @@ class _Batch:
             return in_own_type(typed)
         else:
             values = as_numpy(typed, read.dtype)
-        if schema.kind == "number" and self.strings == "sheet" and _fit_integers(values):
+        if schema.kind == "number" and self.strings == "sheet" and arrow.fit_integers(values):
             return values.astype(np.int64)
         return _finished(values, schema)
 
@@ -212,10 +212,6 @@ def _is_declared(texts: Any, strings: Strings) -> bool:
         return strings == "declared"
     dotted = texts.filter(pc.match_substring(texts, ".")).unique()
     return len(pc.ascii_rtrim(dotted, "0").unique()) < len(dotted)
-
-
-def _fit_integers(values: Any) -> bool:
-    return bool(((np.abs(values) < 2**53) & (np.floor(values) == values)).all())
 
 
 def _finished(values: Any, schema: ColumnSchema) -> Any:

@@ -106,7 +106,9 @@ def _numbers(reading: _Reading) -> None:
     reading.read(True, lambda own: _amounts(own, mark or ".", own.labelled("%".__eq__)))
     if schema.points:
         as_typed = percent & (np.abs(reading.values) * 100 <= schema.points)
-        reading.read(as_typed, lambda own: _amounts(own, mark or ".", own.labels < 0))
+        reading.read(
+            as_typed, lambda own: _amounts(own, mark or ".", np.zeros(len(own.forms), bool))
+        )
     elif unit == "%":
         reading.refuse(
             ~percent & (np.abs(reading.values) > 1),

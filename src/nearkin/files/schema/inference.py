@@ -13,7 +13,7 @@ from nearkin.files.schema.forms import Form
 from nearkin.files.schema.numerals import is_currency, is_unit, same_unit
 from nearkin.files.schema.texts import ZONE
 
-MOST_ODD = 0.05  # of a column's cells. So few are mistakes to name; more make the column text.
+_MOST_ODD = 0.05  # of a column's cells. So few are mistakes to name; more make the column text.
 _CODES = forms.PADDED, *forms.PADDED_DECIMALS
 _CODES_AMONG_WHOLES = forms.LONG, forms.BARE_EXPONENT
 
@@ -118,8 +118,11 @@ def _new_column(
     return settle(text, survey, options, evidence), nearly
 
 
-def judge(survey: Survey, most_odd: float = MOST_ODD) -> Verdict:
-    """Choose the kind that all but `most_odd` of the cells have, or else text."""
+def judge(survey: Survey, most_odd: float = _MOST_ODD, *, months: bool = False) -> Verdict:
+    """Choose the kind that all but `most_odd` of the cells have, or else text.
+
+    With `months`, 2010-11 is a date. A model may take it so, because a model changes no cell.
+    """
     if set(survey.typed) & {"text", "other"}:
         return Verdict(next(iter(survey.typed)))
     fitting, present = Counter(survey.typed), survey.typed.total()
@@ -132,7 +135,7 @@ def judge(survey: Survey, most_odd: float = MOST_ODD) -> Verdict:
             fitting["duration"] += count
         elif form.kind == "number" and label and not same_unit(label, unit) and not _is_sign(label):
             fitting["text"] += count
-        elif form is not forms.MONTH or most_odd > MOST_ODD:  # a model changes no cell
+        elif months or form is not forms.MONTH:
             fitting[form.kind] += count
     if not present:
         only_placeholders = survey.count(forms.PLACEHOLDER)

@@ -48,10 +48,11 @@ class Texts(NamedTuple):
             labels[rows] = np.array(numbers, np.int32)[coded.indices.to_numpy()]
 
         if len(rest):
-            own, units = numerals.take_apart(_taken(trimmed, rest))
+            amounts = _taken(trimmed, rest)
+            own, units = numerals.take_apart(amounts)
             label(rest, units)
             labels[_match(own, rest, forms.NUMBERS, found)] = 0
-            marked = matches(_taken(trimmed, rest), forms.MARKED_WHOLE.pattern)
+            marked = matches(amounts, forms.MARKED_WHOLE.pattern)
             found[rest[marked]] = NUMBER_OF[forms.MARKED_WHOLE]
             replaced = np.zeros(len(found), bool)
             replaced[rest] = True

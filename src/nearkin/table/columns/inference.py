@@ -152,9 +152,8 @@ def _written_out(name: Any, cells: pd.Series) -> Quantity | None:
     """Recognise text that is nearly all numbers, dates or durations. `007` is no number."""
     if (schema := Written.of(cells).schema()) is None:
         return None
-    column: Quantity = (Duration if schema.kind == "duration" else Number)(name, schema=schema)
-    if schema.kind == "date":
-        column = Date(name, schema=schema)
+    kinds: dict[str, type[Quantity]] = {"date": Date, "duration": Duration}
+    column = kinds.get(schema.kind, Number)(name, schema=schema)
     codes, levels = spellings(cells, cased=False)
     present = np.array([level != "" for level in levels])[codes]
     unread = present & np.isnan(column.parse(cells))

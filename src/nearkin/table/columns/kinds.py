@@ -232,9 +232,7 @@ class Date(Quantity):
         """Return seconds since 1970, or NaN; and which cells have a time zone."""
         if self.schema is None or cells.dtype.kind == "M":
             return as_timestamps(cells)
-        written = Written.of(cells)
-        seconds = written.read(self.schema, lambda typed: as_timestamps(typed)[0])
-        return seconds, written.zoned(lambda typed: as_timestamps(typed)[1])
+        return Written.of(cells).timestamps(self.schema)
 
     def parse(self, cells: pd.Series) -> Floats:
         seconds, zoned = self.timestamps(cells)

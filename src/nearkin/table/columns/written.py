@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.conversion import convert
 from nearkin.files.schema.inference import gather_evidence, judge, settle
 from nearkin.files.schema.texts import ZONE, Texts
-from nearkin.table.columns.cells import Mask, distinct, plain
+from nearkin.table.columns.cells import Mask, as_timestamps, distinct, plain
 from nearkin.voting import Floats, Longs
 
 MOST_UNREAD = 0.1  # the share of odd cells in text that is still read as numbers or dates
@@ -46,29 +46,34 @@ class Written(NamedTuple):
         for cell in self.cells[self.codes < 0].dropna().tolist():
             if kind := next((kind for kind, of in _TYPED.items() if isinstance(cell, of)), None):
                 survey.typed[kind] += 1
-        if (kind := judge(survey, MOST_UNREAD).kind) == "text":
+        if (kind := judge(survey, MOST_UNREAD, months=True).kind) == "text":
             return None
         schema = settle(ColumnSchema(kind), survey, Options(), gather_evidence([(survey, kind)]))
         if kind == "number" and not survey.tally(kind, lambda form, _: form.doubtful):
             return replace(schema, decimal=schema.decimal or ".")
         return replace(schema, zoned=None)  # the model's own message about zones suits a frame
 
-    def read(self, schema: ColumnSchema, read_typed: Callable[[pd.Series], Any]) -> Floats:
+    def read(self, schema: ColumnSchema, read_typed: Callable[[pd.Series], Floats]) -> Floats:
         """Return numbers, or seconds; and NaN for text that does not fit the schema."""
-        values = convert(Texts.of(self.texts), schema).values
-        if values.dtype.kind in "mM":
-            values = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
-        values = np.append(values, np.nan)[self.codes]
+        values = self._values(Texts.of(self.texts), schema)
         if (typed := self._typed()).any():
             values[typed] = read_typed(self.cells[typed])
         return values
 
-    def zoned(self, read_typed: Callable[[pd.Series], Any]) -> Mask:
-        """Mark the times that have a zone."""
-        marks = np.append(Texts.of(self.texts).labelled(ZONE.__eq__), False)[self.codes]
+    def timestamps(self, schema: ColumnSchema) -> tuple[Floats, Mask]:
+        """Return what `as_timestamps` does, with the texts read under the schema."""
+        texts = Texts.of(self.texts)
+        seconds = self._values(texts, schema)
+        zoned = np.append(texts.labelled(ZONE.__eq__), False)[self.codes]
         if (typed := self._typed()).any():
-            marks[typed] = read_typed(self.cells[typed])
-        return marks
+            seconds[typed], zoned[typed] = as_timestamps(self.cells[typed])
+        return seconds, zoned
+
+    def _values(self, texts: Texts, schema: ColumnSchema) -> Floats:
+        values = convert(texts, schema).values
+        if values.dtype.kind in "mM":
+            values = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
+        return np.append(values, np.nan)[self.codes]
 
     def _typed(self) -> Mask:
         return (self.codes < 0) & self.cells.notna().to_numpy()

@@ -56,7 +56,8 @@ def expected_schema(
             own = stored or _schema_of(column, cells)
             expected[name] = for_new_rows(own, cells)
         elif displayed:  # a cell that is only shown must not stop the command
-            expected[name] = (stored or ColumnSchema("text")) if _is_text(stored) else None
+            own = stored or ColumnSchema("text")
+            expected[name] = own if own.kind == "text" else None
         elif isinstance(column, Constant):  # it was empty, so any cell is a change
             expected[name] = ColumnSchema("text", missing=stored.missing if stored else ())
     if target is not None:
@@ -75,10 +76,6 @@ def for_new_rows(schema: ColumnSchema, stored: pd.Series) -> ColumnSchema:
         if (sizes > 1).sum() > ((sizes > 0) & (sizes <= 1)).sum()
         else schema
     )
-
-
-def _is_text(stored: ColumnSchema | None) -> bool:
-    return stored is None or stored.kind == "text"
 
 
 def _schema_of(column: Column, cells: pd.Series) -> ColumnSchema:
