@@ -13,10 +13,10 @@ from benchmarks import measuring
 from benchmarks.datasets import CASES, normal, split
 from benchmarks.measuring import seconds
 from nearkin import Index
+from nearkin.parallel import thread_count
 from nearkin.search.engines.direct import DirectScan
 from nearkin.search.request import Request
 from nearkin.search.running import find_nearest
-from nearkin.search.runtime.threads import thread_count
 
 _HOPELESS = 6  # an engine this many times slower on a few queries is not timed on all
 

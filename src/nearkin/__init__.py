@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearkin.files.tables import read_table as read_table
     from nearkin.loading import load as load
-    from nearkin.search.index import Index as Index
+    from nearkin.search import Index as Index
     from nearkin.table.classifier import Classifier as Classifier
     from nearkin.table.imputer import Imputer as Imputer
     from nearkin.table.inspection.novelty import UnfamiliarWarning as UnfamiliarWarning

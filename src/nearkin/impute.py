@@ -13,13 +13,11 @@ from sklearn.metrics import pairwise_distances
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearkin import voting
+from nearkin.arrays import on_host
+from nearkin.devices import require_cpu
+from nearkin.parallel import block_slices
 from nearkin.parameters import COUNT, FUNCTION, check_parameters, one_of, store_parameters
-from nearkin.search.devices import require_cpu
-from nearkin.search.index import Index, Neighbors
-from nearkin.search.precomputed import Precomputed
-from nearkin.search.runtime.threads import spans
-from nearkin.search.tensors import on_host
-from nearkin.search.validation import check_nothing_lost
+from nearkin.search import Index, Neighbors, Precomputed, check_nothing_lost
 from nearkin.voting import Floats
 
 __all__ = ["KNNImputer"]
@@ -104,7 +102,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         # One search, with some rows to spare, finds the donors for nearly all of a row's holes.
         common = max(self._present.mean(axis=0)[holes.any(axis=0)].min(initial=1), 0.25)
         width = min(math.ceil((self.n_neighbors + 5) / common), len(self._donors))
-        for block in spans(len(receivers), _BLOCK_NEIGHBOURS // width):
+        for block in block_slices(len(receivers), _BLOCK_NEIGHBOURS // width):
             rows = receivers[block]
             found = self._search.query(queries[rows], width)
             for column in np.flatnonzero(holes[rows].any(axis=0)).tolist():
@@ -139,7 +137,9 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         k, values = min(self.n_neighbors, rows.shape[1]), self._donors[:, column]
         related = np.isfinite(distances)  # false for rows with no column in common
         farthest = np.where(related, distances, 0).max(axis=1, keepdims=True)
-        ballots = voting.cast_nearest(np.where(related, distances, farthest), rows, k, self.weights)
+        ballots = voting.weigh_nearest(
+            np.where(related, distances, farthest), rows, k, self.weights
+        )
         ballots = ballots._replace(weights=ballots.weights * related[:, :k].ravel())
         means = voting.mean(voting.weighted_sum(ballots, values), ballots.totals())
         lonely = np.isnan(means)

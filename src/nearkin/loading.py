@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
+from nearkin.devices import check_device
 from nearkin.files.archive import read_archive
-from nearkin.search.devices import check_device
 
 
 def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
@@ -20,7 +20,7 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
     device = check_device(device)
     with read_archive(path) as contents:
         if contents["kind"] == "Index":
-            from nearkin.search.index import Index
+            from nearkin.search import Index
 
             return Index.from_contents(contents, device)
         from nearkin.table.model.serialization import load_model

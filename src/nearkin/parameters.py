@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_sample_weight
 
-from nearkin.search.tensors import on_host
+from nearkin.arrays import on_host
 from nearkin.voting import WEIGHTINGS, Floats
 
 

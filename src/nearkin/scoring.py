@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from nearkin.search.tensors import on_host
+from nearkin.arrays import on_host
 
 
 class Classifying(ClassifierMixin):

@@ -1,6 +1,6 @@
 """Weights, votes and means: pure functions of a search result.
 
-Every model votes through `Ballots`, whether its queries have k neighbours each or any number.
+Every model votes through `NeighborWeights`, whether its queries have k neighbours each or any number.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ KERNELS: dict[str, Callable[[Floats], Floats]] = {
 WEIGHTINGS = ("uniform", "distance", *KERNELS)
 
 
-class Ballots(NamedTuple):
+class NeighborWeights(NamedTuple):
     """One entry for each (query, neighbour), query by query, nearest first."""
 
     query_count: int
@@ -35,7 +35,7 @@ class Ballots(NamedTuple):
         sums = np.bincount(self.queries, self.weights if values is None else values, self[0])
         return sums.astype(np.float64, copy=False)
 
-    def scaled(self, row_weights: Floats | None) -> "Ballots":
+    def scaled(self, row_weights: Floats | None) -> "NeighborWeights":
         """Multiply each ballot by its row's own weight."""
         if row_weights is None:
             return self
@@ -51,13 +51,13 @@ def flatten(lines: Any) -> NDArray[Any]:
     return lines.ravel() if getattr(lines, "ndim", 1) == 2 else np.concatenate(list(lines))
 
 
-def cast_ballots(
+def weigh_neighbors(
     distances: NDArray[Any], rows: NDArray[Any], weighting: Weighting, bandwidths: Any = None
-) -> Ballots:
+) -> NeighborWeights:
     """Weigh the neighbours that a search found. A kernel needs each query's bandwidth."""
     sizes = rows.shape[1] if rows.ndim == 2 else np.fromiter(map(len, rows), np.int64, len(rows))
     queries = np.arange(len(rows)).repeat(sizes)
-    ballots = Ballots(len(rows), queries, flatten(rows), np.ones(len(queries)))
+    ballots = NeighborWeights(len(rows), queries, flatten(rows), np.ones(len(queries)))
     if weighting is None or weighting == "uniform":
         return ballots
     if callable(weighting):
@@ -74,27 +74,27 @@ def cast_ballots(
     return ballots._replace(weights=weights)
 
 
-def as_ballots(rows: Longs, weights: Floats) -> Ballots:
+def from_weights(rows: Longs, weights: Floats) -> NeighborWeights:
     """Return the ballots of neighbours that are already weighed."""
-    return cast_ballots(weights, rows, "uniform")._replace(weights=weights.ravel())
+    return weigh_neighbors(weights, rows, "uniform")._replace(weights=weights.ravel())
 
 
-def cast_nearest(distances: Floats, rows: Longs, k: int, weighting: Weighting) -> Ballots:
+def weigh_nearest(distances: Floats, rows: Longs, k: int, weighting: Weighting) -> NeighborWeights:
     """Weigh the first `k` neighbours. A kernel reaches to the next one, or a little past all."""
     bandwidths = None
     if is_kernel(weighting):
         bandwidths = distances[:, k] if k < rows.shape[1] else distances[:, k - 1] * (1 + 1 / k)
-    return cast_ballots(distances[:, :k], rows[:, :k], weighting, bandwidths)
+    return weigh_neighbors(distances[:, :k], rows[:, :k], weighting, bandwidths)
 
 
-def _checked(ballots: Ballots, given: Any) -> Floats:
+def _checked(ballots: NeighborWeights, given: Any) -> Floats:
     weights = ballots.weights if given is None else np.asarray(flatten(given), np.float64)
     if weights.shape != ballots.weights.shape or np.isnan(weights).any():
         raise ValueError("The weights function must return a number for each distance.")
     return _finite(ballots, weights)
 
 
-def _finite(ballots: Ballots, weights: Floats) -> Floats:
+def _finite(ballots: NeighborWeights, weights: Floats) -> Floats:
     """Where a query has infinite weights, as exact matches get, let only those vote."""
     infinite = np.isinf(weights)
     if not infinite.any():
@@ -110,7 +110,7 @@ def check_all_voted(votes: Floats) -> None:
         )
 
 
-def tally(ballots: Ballots, labels: NDArray[Any], classes: int) -> Floats:
+def tally(ballots: NeighborWeights, labels: NDArray[Any], classes: int) -> Floats:
     """Return the weight that each query gives each class."""
     cells = ballots.queries * classes + labels[ballots.rows]
     totals = np.bincount(cells, ballots.weights, ballots.query_count * classes)
@@ -123,7 +123,7 @@ def shares(votes: Floats) -> Floats:
     return votes / (totals + (totals == 0))
 
 
-def weighted_sum(ballots: Ballots, targets: NDArray[Any]) -> Floats:
+def weighted_sum(ballots: NeighborWeights, targets: NDArray[Any]) -> Floats:
     """Return each query's sum of its neighbours' targets, each times its weight."""
     return ballots.totals(ballots.weights * targets[ballots.rows])
 

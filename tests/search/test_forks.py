@@ -17,11 +17,10 @@ from oracle import assert_nearest, ranked
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from nearkin import Index
+from nearkin.parallel import ForkSafeLock, one_blas_thread
 from nearkin.search import transit
 from nearkin.search.engines.costs import Costs
 from nearkin.search.holdings import Holdings
-from nearkin.search.runtime.blas import one_blas_thread
-from nearkin.search.runtime.locks import ForkSafeLock
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork")
 PATIENCE = 120  # seconds after which a wait counts as a hang

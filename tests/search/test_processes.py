@@ -17,8 +17,8 @@ from oracle import assert_nearest
 
 import nearkin
 from nearkin import Index
+from nearkin.parallel import run_tasks, thread_count
 from nearkin.search.runtime.compiling import CPU_FEATURES
-from nearkin.search.runtime.threads import run_tasks, thread_count
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 TESTS = Path(__file__).parents[1]
@@ -39,7 +39,7 @@ def python(code, *paths, **environment):
 
 
 def test_n_jobs_counts_as_in_scikit_learn_within_the_limits(monkeypatch):
-    monkeypatch.setattr("nearkin.search.runtime.threads._cores", lambda: 8)
+    monkeypatch.setattr("nearkin.parallel.pool._cores", lambda: 8)
     for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
     assert [thread_count(n_jobs) for n_jobs in (None, -1, -2, -20, 3)] == [8, 8, 7, 1, 3]
@@ -91,7 +91,7 @@ def test_ctrl_c_ends_a_search_and_its_threads_and_the_index_still_works(algorith
     assert (
         python(f"""
         import os, signal, threading, time
-        from nearkin.search.runtime import threads
+        from nearkin.parallel import pool as threads
         signal.signal(signal.SIGINT, signal.default_int_handler)
         X = rng.normal(size=(200_000, 40))
         index = nearkin.Index(X, algorithm="{algorithm}")

@@ -13,9 +13,9 @@ import numpy as np
 from nearkin.distributed.cuts import Longs
 from nearkin.distributed.shards import Shard, Shards
 from nearkin.distributed.tasks import Lazy, task
+from nearkin.parallel import block_slices
 from nearkin.search.collecting.ordering import merge_lines, rank_parts
 from nearkin.search.regions import Region
-from nearkin.search.runtime.threads import spans
 from nearkin.voting import Floats
 
 _MERGED_AT_ONCE = 16  # shards; a task's inputs must all be in memory
@@ -53,7 +53,7 @@ def nearest(shards: Shards, regions: Lazy, batch: Lazy, k: int, allowed: Lazy) -
     if len(shards.held) == 1:
         return answer
     others = ask(task(_errands, batch, regions, homes, answer))
-    for group in spans(len(others), _MERGED_AT_ONCE):
+    for group in block_slices(len(others), _MERGED_AT_ONCE):
         answer = task(_merged, batch, k, answer, *others[group])
     return answer
 

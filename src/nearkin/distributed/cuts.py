@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
 
 Longs = NDArray[np.int64]
 
@@ -44,7 +44,7 @@ def find_cuts(sample: NDArray[Any], ids: Longs, regions: int) -> Cut | None:
 
 def divide(cut: Cut | None, rows: NDArray[Any], first: int) -> list[Longs]:
     """Return, for each region, which lines of `rows` lie in it, in order."""
-    blocks = (np.arange(block.start, block.stop) for block in spans(len(rows), _BLOCK))
+    blocks = (np.arange(block.start, block.stop) for block in block_slices(len(rows), _BLOCK))
     divided = (_divided(cut, rows, first, lines) for lines in blocks)
     return [np.concatenate(parts) for parts in zip(*divided, strict=True)]
 

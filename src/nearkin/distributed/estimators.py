@@ -26,8 +26,8 @@ from nearkin.distributed.sources import (
 )
 from nearkin.distributed.tasks import constant, fetch, task
 from nearkin.parameters import COUNT, check_parameters, store_parameters
-from nearkin.search.index import Neighbors
-from nearkin.voting import Ballots, Floats
+from nearkin.search.results import Neighbors
+from nearkin.voting import Floats, NeighborWeights
 
 
 class _Voting(BaseEstimator):
@@ -166,10 +166,10 @@ def _numbers_in(chunk: Any, dtype: Any) -> Any:
     return check_array(chunk, dtype=dtype, ensure_2d=False, ensure_min_samples=0, input_name="y")
 
 
-def _ballots(answer: Answer, k: int, weights: voting.Weighting) -> Ballots:
+def _ballots(answer: Answer, k: int, weights: voting.Weighting) -> NeighborWeights:
     """Each ballot's row is its place in the flattened `answer.targets`."""
     places = np.arange(answer.ids.size).reshape(answer.ids.shape)
-    ballots = voting.cast_nearest(answer.distances, places, k, weights)
+    ballots = voting.weigh_nearest(answer.distances, places, k, weights)
     voting.check_all_voted(ballots.totals()[:, None])
     return ballots
 

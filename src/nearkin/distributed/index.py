@@ -20,9 +20,9 @@ from nearkin.distributed.sources import (
     with_lengths,
 )
 from nearkin.distributed.tasks import Lazy, constant, fetch, keep, task, thread_total
-from nearkin.search.asking import as_count, as_mask, as_radii
+from nearkin.search.asking import check_k, check_mask, check_radii
 from nearkin.search.building import Builder
-from nearkin.search.index import Neighbors
+from nearkin.search.results import Neighbors
 
 _MOST_REGROUPED_COLUMNS = 24  # with more, a query is usually within reach of every region
 _BATCH_VALUES = 1 << 23  # a batch's queries and answers
@@ -134,7 +134,7 @@ class Index:
         self, Q: Any, k: int, allowed: Any = None, limits: Any = None, name: str = "Q"
     ) -> list[tuple[Lazy, int]]:
         """Return each batch's `Answer`, and its number of queries."""
-        k, mask = as_count(k, len(self), own_row_left_out=Q is None), self._mask(allowed)
+        k, mask = check_k(k, len(self), own_row_left_out=Q is None), self._mask(allowed)
         answers = []
         for batch, size in self._batches(Q, k, limits, "max_distance", name):
             answer = answering.nearest(self._shards, self._regions, batch, k + (Q is None), mask)
@@ -154,7 +154,7 @@ class Index:
         own_limits = [None] * table.npartitions
         if limits is not None or limit_name == "r":
             if not (is_lazy(limits) and limits.shape == (len(table),)):
-                radii = as_radii(limits, len(table), limit_name)
+                radii = check_radii(limits, len(table), limit_name)
                 limits = da.from_array(radii, name=False) if np.ndim(limits) else radii[:1].sum()
             limits = da.broadcast_to(limits, (len(table),)).rechunk((table.chunks[0],))
             own_limits = limits.to_delayed().ravel()
@@ -167,8 +167,10 @@ class Index:
 
     def _mask(self, allowed: Any) -> Lazy:
         if is_lazy(allowed):
-            return task(as_mask, with_lengths(allowed).rechunk(-1).to_delayed().flat[0], len(self))
-        return None if allowed is None else constant(as_mask(allowed, len(self)))
+            return task(
+                check_mask, with_lengths(allowed).rechunk(-1).to_delayed().flat[0], len(self)
+            )
+        return None if allowed is None else constant(check_mask(allowed, len(self)))
 
     def _gathered(
         self, Q: Any, answers: list[tuple[Lazy, int]], fields: Any, shape: tuple[int, ...]
@@ -197,5 +199,5 @@ def _batch(
     build: Builder, rows: Any, first: int, limits: Any, own: bool, name: str, limit_name: str
 ) -> Batch:
     rows = build.checked(rows, f"The chunk of {name} from row {first}" if first else name, 1)
-    limits = None if limits is None else as_radii(limits, len(rows), limit_name)
+    limits = None if limits is None else check_radii(limits, len(rows), limit_name)
     return Batch(rows, limits, first if own else None)

@@ -16,7 +16,7 @@ from dask.utils import natural_sort_key
 from pyarrow import dataset, parquet
 
 from nearkin.distributed.tasks import fetch, task
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
 
 _EXTENSIONS = (".parquet", ".parq", ".pq")  # those that Dask reads from a folder
 _FILES_PER_TASK = 32
@@ -30,7 +30,8 @@ def read_parquet(path: str | os.PathLike[str]) -> dd.DataFrame:
         matches = [name for name in filesystem.find(matches[0]) if name.endswith(_EXTENSIONS)]
     files = sorted(matches, key=natural_sort_key)
     groups = [
-        task(_schemas, filesystem, files[span]) for span in spans(len(files), _FILES_PER_TASK)
+        task(_schemas, filesystem, files[span])
+        for span in block_slices(len(files), _FILES_PER_TASK)
     ]
     schemas = [schema for group in fetch(groups) for schema in group]
     widened = {}

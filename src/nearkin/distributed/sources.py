@@ -12,7 +12,7 @@ import numpy as np
 from nearkin.distributed.ordering import in_fixed_order
 from nearkin.distributed.parquet import read_parquet
 from nearkin.distributed.tasks import Lazy, chunk_bytes, fetch, task
-from nearkin.search.validation import as_rows, check_shape, is_sparse
+from nearkin.search.validation import check_rows, check_shape, is_sparse
 
 
 def is_lazy(given: Any) -> bool:
@@ -46,7 +46,7 @@ def as_table(given: Any, name: str) -> da.Array:
     elif is_sparse(given) or is_sparse(getattr(given, "_meta", None)):
         raise ValueError(f"{name} is sparse, but a cluster searches dense rows only.")
     elif not isinstance(given, da.Array):
-        rows = as_rows(given, name, 1, allow_nan=True)
+        rows = check_rows(given, name, 1, allow_nan=True)
         given = da.from_array(rows, (-1, -1) if rows.size == 0 else ("auto", -1), name=False)
     table = with_lengths(given)
     check_shape(table, name, limited=False)
@@ -117,6 +117,6 @@ def _frame_as_array(frame: dd.DataFrame, name: str) -> da.Array:
 def _numbers(frame: Any, first: int, dtype: np.dtype[Any], name: str) -> Any:
     for column in frame.select_dtypes("integer"):  # which floats might round
         cells = frame[[column]].fillna(0).to_numpy(plain_dtype(frame[column].dtype))
-        as_rows(cells, f"Column {column!r} of {name}, counted from row {first},", 1)
+        check_rows(cells, f"Column {column!r} of {name}, counted from row {first},", 1)
     plain = all(isinstance(each, np.dtype) for each in frame.dtypes)  # these need no copy
     return (frame if plain else frame.astype(dtype)).to_numpy(dtype)

@@ -14,14 +14,14 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin import voting
+from nearkin.arrays import on_host
 from nearkin.neighbors.classifiers import KNeighborsClassifier
 from nearkin.neighbors.groups import nearest_outside, number_groups
 from nearkin.neighbors.polling import Count, PollsNearest
 from nearkin.neighbors.regressors import KNeighborsRegressor
 from nearkin.parameters import COUNT, RULES, ParameterError, as_row_weights, store_parameters
 from nearkin.scoring import Classifying, Regressing
-from nearkin.search.index import Neighbors
-from nearkin.search.tensors import on_host
+from nearkin.search import Neighbors
 from nearkin.voting import Floats
 
 _MOST_BY_DEFAULT = 50
@@ -186,14 +186,16 @@ def _counts(
     model: Any, found: Neighbors, ks: list[int], weighting: voting.Weighting
 ) -> Iterator[Count]:
     if weighting not in ("uniform", "distance", None):
-        yield from (model._count(voting.cast_nearest(*found, k, weighting)) for k in ks)
+        yield from (model._count(voting.weigh_nearest(*found, k, weighting)) for k in ks)
         return
     # These weights do not depend on k, so each rank's votes are added to those before.
-    ballots, queries = voting.cast_nearest(*found, ks[-1], weighting), np.arange(len(found[0]))
+    ballots, queries = voting.weigh_nearest(*found, ks[-1], weighting), np.arange(len(found[0]))
     rows, weights = (np.ascontiguousarray(part.reshape(len(queries), -1).T) for part in ballots[2:])
     total: Count = []
     for rank in range(ks[-1]):
-        more = model._count(voting.Ballots(len(queries), queries, rows[rank], weights[rank]))
+        more = model._count(
+            voting.NeighborWeights(len(queries), queries, rows[rank], weights[rank])
+        )
         total = list(map(np.add, total, more)) if rank else more
         if rank + 1 in ks:
             yield total

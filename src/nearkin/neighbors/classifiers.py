@@ -12,7 +12,7 @@ from nearkin import voting
 from nearkin.neighbors.polling import Count, Polling, PollsNearest, PollsWithin
 from nearkin.parameters import store_parameters, with_class_weights
 from nearkin.scoring import Classifying
-from nearkin.voting import Ballots, Floats
+from nearkin.voting import Floats, NeighborWeights
 
 
 class _Classifier(Classifying, Polling):
@@ -44,7 +44,7 @@ class _Classifier(Classifying, Polling):
         self.classes_ = self._classes if self.outputs_2d_ else self._classes[0]
         return with_class_weights(weights, self.class_weight, targets)
 
-    def _sums(self, ballots: Ballots) -> Count:
+    def _sums(self, ballots: NeighborWeights) -> Count:
         pairs = zip(self._labels, self._classes, strict=True)
         return [voting.tally(ballots, labels, len(classes)) for labels, classes in pairs]
 

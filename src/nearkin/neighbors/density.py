@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.neighbors.searches import Search
-from nearkin.search.index import Neighbors
+from nearkin.search import Neighbors
 from nearkin.voting import Floats, Longs
 
 _PILED = 1e-6  # rows nearer than this share of a usual reach are copies of each other

@@ -8,10 +8,9 @@ import sklearn
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nearkin.arrays import on_host
 from nearkin.neighbors.fitting import Searching
-from nearkin.search.collecting.ordering import split_lines
-from nearkin.search.index import Neighbors
-from nearkin.search.tensors import on_host
+from nearkin.search import Neighbors, split_by_query
 from nearkin.voting import flatten
 
 
@@ -136,7 +135,7 @@ class FindsWithin(Searching):
         counts = np.fromiter(map(len, found.indices), np.int64)
         distances, rows = map(flatten, found)
         order = np.argsort((np.arange(len(counts)) << 32).repeat(counts) | rows)
-        return Neighbors(*split_lines(counts, distances[order], rows[order]))
+        return split_by_query(counts, distances[order], rows[order])
 
     def radius_neighbors_graph(
         self,

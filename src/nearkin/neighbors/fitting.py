@@ -9,12 +9,11 @@ from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.metrics import DistanceMetric
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
+from nearkin.arrays import ArrayOrigin, is_sparse, library_of, on_host
 from nearkin.neighbors.searches import Search, make_search
 from nearkin.neighbors.trees import Tree
 from nearkin.parameters import check_parameters
-from nearkin.search.index import Index
-from nearkin.search.tensors import Home, library_of, on_host
-from nearkin.search.validation import check_nothing_lost, is_sparse
+from nearkin.search import Index, check_nothing_lost
 
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 _KD_TREE_METRICS = (*_NAMED_POWERS.values(), "minkowski", "p", "l1", "l2", "cityblock", "infinity")
@@ -126,7 +125,7 @@ class Searching(MultiOutputMixin, BaseEstimator):
         """Return an array, or a list or tuple of them, in the library of queries on a GPU."""
         if self.device == "cpu":
             return answer
-        receive = Home.of(X).receive
+        receive = ArrayOrigin.of(X).convert
         several = isinstance(answer, list | tuple)
         return type(answer)(map(receive, answer)) if several else receive(answer)
 

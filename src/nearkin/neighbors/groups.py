@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.neighbors.searches import BLOCK_NEIGHBOURS, Search
-from nearkin.search.index import Neighbors
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
+from nearkin.search import Neighbors
 
 Longs = NDArray[np.int64]
 
@@ -48,7 +48,7 @@ def nearest_outside(
     extras = 2 ** np.ceil(np.log2(sizes)).astype(int)
     for extra in np.unique(extras[~large]):
         alike, width = np.flatnonzero((extras == extra) & ~large), min(k + extra, len(groups))
-        for block in spans(len(alike), BLOCK_NEIGHBOURS // width):
+        for block in block_slices(len(alike), BLOCK_NEIGHBOURS // width):
             asked = alike[block]
             distances, rows = search.query(queries[asked], width, allowed=allowed)
             inside = groups[rows] == own[asked, None]

@@ -15,9 +15,9 @@ from nearkin import voting
 from nearkin.neighbors.finding import FindsNearest, FindsWithin
 from nearkin.neighbors.fitting import Searching
 from nearkin.neighbors.searches import BLOCK_NEIGHBOURS, within_by_blocks
+from nearkin.parallel import block_slices
 from nearkin.parameters import as_row_weights
-from nearkin.search.runtime.threads import spans
-from nearkin.voting import Ballots, Floats
+from nearkin.voting import Floats, NeighborWeights
 
 Count = list[Floats]
 Fit = TypeVar("Fit", bound=Callable[..., Any])
@@ -72,28 +72,30 @@ class Polling(Searching):
             return counts[0]
         return [np.concatenate(parts) for parts in zip(*counts, strict=True)]
 
-    def _count(self, ballots: Ballots) -> Count:
+    def _count(self, ballots: NeighborWeights) -> Count:
         return self._sums(ballots.scaled(self._row_weights))
 
     def _learn(self, targets: NDArray[Any], weights: Floats | None) -> Floats | None:
         """Store the targets, and return the weight of each row."""
         raise NotImplementedError
 
-    def _sums(self, ballots: Ballots) -> Count:
+    def _sums(self, ballots: NeighborWeights) -> Count:
         raise NotImplementedError
 
-    def _ballots(self, queries: Any) -> Iterator[Ballots]:
+    def _ballots(self, queries: Any) -> Iterator[NeighborWeights]:
         raise NotImplementedError
 
 
 class PollsNearest(FindsNearest, Polling):
-    def _ballots(self, queries: Any) -> Iterator[Ballots]:
+    def _ballots(self, queries: Any) -> Iterator[NeighborWeights]:
         k, blocks = self.n_neighbors, [queries]
         if queries is not None and k and queries.shape[0] * k > BLOCK_NEIGHBOURS:
-            blocks = [queries[block] for block in spans(queries.shape[0], BLOCK_NEIGHBOURS // k)]
+            blocks = [
+                queries[block] for block in block_slices(queries.shape[0], BLOCK_NEIGHBOURS // k)
+            ]
         for block in blocks:
             distances, rows = self._nearest(block, k, spare=voting.is_kernel(self.weights))
-            yield voting.cast_nearest(distances, rows, k, self.weights)
+            yield voting.weigh_nearest(distances, rows, k, self.weights)
 
     def _poll(self, X: Any) -> Count:
         count = super()._poll(X)
@@ -103,11 +105,11 @@ class PollsNearest(FindsNearest, Polling):
 
 
 class PollsWithin(FindsWithin, Polling):
-    def _ballots(self, queries: Any) -> Iterator[Ballots]:
+    def _ballots(self, queries: Any) -> Iterator[NeighborWeights]:
         blocks = (
             [self.radius_neighbors(sort_results=True)]
             if queries is None
             else within_by_blocks(self._search, queries, self.radius, self._allowed)
         )
         for distances, rows in blocks:
-            yield voting.cast_ballots(distances, rows, self.weights, self.radius)
+            yield voting.weigh_neighbors(distances, rows, self.weights, self.radius)

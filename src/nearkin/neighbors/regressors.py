@@ -11,7 +11,7 @@ from nearkin import voting
 from nearkin.neighbors.polling import Count, Polling, PollsNearest, PollsWithin
 from nearkin.parameters import store_parameters
 from nearkin.scoring import Regressing
-from nearkin.voting import Ballots, Floats
+from nearkin.voting import Floats, NeighborWeights
 
 
 class _Regressor(Regressing, Polling):
@@ -35,7 +35,7 @@ class _Regressor(Regressing, Polling):
         )
         return weights
 
-    def _sums(self, ballots: Ballots) -> Count:
+    def _sums(self, ballots: NeighborWeights) -> Count:
         outputs = self._targets.reshape(len(self._targets), -1).T
         sums = np.array([voting.weighted_sum(ballots, output) for output in outputs])
         return [ballots.totals()[:, None], sums.T]

@@ -7,24 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import DistanceMetric, pairwise_distances
 
-from nearkin.search.asking import as_radii
-from nearkin.search.devices import require_cpu
-from nearkin.search.index import Index, Neighbors
-from nearkin.search.precomputed import Precomputed
-from nearkin.search.tensors import on_host
-from nearkin.search.validation import as_rows, is_sparse
+from nearkin.arrays import is_sparse
+from nearkin.devices import require_cpu
+from nearkin.search import EstimatorIndex, Index, Neighbors, Precomputed, check_radii, check_rows
 
 Search = Index | Precomputed
 
 BLOCK_NEIGHBOURS = 1 << 22  # neighbours held at once by a caller that only sums them up
-
-
-class _Index(Index):
-    query_name = "X"
-
-    def _answer(self, found: tuple[Any, Any], Q: Any) -> Neighbors:
-        """Estimators count votes and build graphs with NumPy, wherever the queries are."""
-        return Neighbors(on_host(found[0]), on_host(found[1]))
 
 
 def make_search(
@@ -41,10 +30,10 @@ def make_search(
     elif metric == "precomputed":
         pairwise = None
     else:
-        return _Index(rows, metric, algorithm, n_jobs, device, metric_params=params)
+        return EstimatorIndex(rows, metric, algorithm, n_jobs, device, metric_params=params)
     require_cpu(device, f"The metric {metric!r}")
     if pairwise is not None:
-        as_rows(rows, "X", 1)
+        check_rows(rows, "X", 1)
     return Precomputed(rows, n_jobs, pairwise)
 
 
@@ -52,7 +41,7 @@ def within_by_blocks(
     search: Search, queries: Any, radii: Any, allowed: Any = None
 ) -> Iterator[Neighbors]:
     """Answer radius queries in blocks, each sized by how many rows the last one found."""
-    radii, start, size = as_radii(radii, queries.shape[0]), 0, 64
+    radii, start, size = check_radii(radii, queries.shape[0]), 0, 64
     while start < len(radii):
         block = slice(start, start + size)
         found = search.query_radius(queries[block], radii[block], allowed=allowed)

@@ -5,11 +5,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nearkin.arrays import on_host
 from nearkin.neighbors.searches import make_search, within_by_blocks
 from nearkin.parameters import COUNT
-from nearkin.search.metrics.catalogue import METRIC_NAMES
-from nearkin.search.tensors import on_host
-from nearkin.search.validation import as_rows
+from nearkin.search import METRIC_NAMES, check_rows
 
 
 class Tree:
@@ -45,7 +44,7 @@ class Tree:
         trusted = self._obeys_triangles and (callable(metric) or metric == "pyfunc")
         algorithm = "ball_tree" if trusted else "auto"
         self._search = make_search(
-            as_rows(on_host(X), "X", 1), metric, kwargs, algorithm, None, device
+            check_rows(on_host(X), "X", 1), metric, kwargs, algorithm, None, device
         )
         self.sample_weight = sample_weight
 
@@ -67,7 +66,7 @@ class Tree:
 
         Results are always sorted, and the last three parameters have no effect.
         """
-        found = self._search.query(as_rows(on_host(X), "X", 1), k)
+        found = self._search.query(check_rows(on_host(X), "X", 1), k)
         return tuple(found) if return_distance else found.indices
 
     def query_radius(
@@ -83,7 +82,7 @@ class Tree:
             raise ValueError("count_only and return_distance cannot both be true.")
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        queries = as_rows(on_host(X), "X", 1)
+        queries = check_rows(on_host(X), "X", 1)
         radii = np.ravel(r)[0] if np.size(r) == 1 else r
         if count_only:
             blocks = within_by_blocks(self._search, queries, radii)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.tensors import on_host
+from nearkin.arrays import on_host
 
 
-def as_count(k: Any, available: int, *, own_row_left_out: bool) -> int:
+def check_k(k: Any, available: int, *, own_row_left_out: bool) -> int:
     """Check the number of neighbours asked for."""
     if type(k) is not int and (isinstance(k, bool) or not isinstance(k, Integral)):
         raise ValueError(f"k must be a whole number of neighbours; got {k!r}.")
@@ -25,7 +25,7 @@ def as_count(k: Any, available: int, *, own_row_left_out: bool) -> int:
     return count
 
 
-def as_mask(allowed: Any, rows: int) -> NDArray[np.bool_] | None:
+def check_mask(allowed: Any, rows: int) -> NDArray[np.bool_] | None:
     """Check a mask of the rows that may be found."""
     if allowed is None:
         return None
@@ -38,7 +38,7 @@ def as_mask(allowed: Any, rows: int) -> NDArray[np.bool_] | None:
     return mask.copy()
 
 
-def as_ids(given: Any) -> NDArray[np.int64]:
+def check_ids(given: Any) -> NDArray[np.int64]:
     """Check one id or several, and return the distinct ones."""
     ids = np.ravel(list(given) if isinstance(given, set) else on_host(given))
     if len(ids) and ids.dtype.kind not in "iu":
@@ -46,7 +46,7 @@ def as_ids(given: Any) -> NDArray[np.int64]:
     return np.unique(ids).astype(np.int64)
 
 
-def as_radii(r: Any, queries: int, name: str = "r") -> NDArray[np.float64]:
+def check_radii(r: Any, queries: int, name: str = "r") -> NDArray[np.float64]:
     """Return a radius for each query, from one number or one per query."""
     radii = np.asarray(on_host(r))
     if radii.dtype.kind not in "iuf" or radii.shape not in ((), (queries,)):

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import library_of, on_host
+from nearkin.devices import check_device
+from nearkin.parallel import check_n_jobs, thread_count
 from nearkin.search import auto
 from nearkin.search.deferred import ALLOWANCE, deferring
-from nearkin.search.devices import check_device
 from nearkin.search.engines.costs import Costs
 from nearkin.search.metrics.catalogue import make_metric, standard_name
 from nearkin.search.metrics.metric import Metric
-from nearkin.search.runtime.threads import check_n_jobs, thread_count
 from nearkin.search.searcher import Searcher
-from nearkin.search.tensors import library_of, on_host
-from nearkin.search.validation import as_rows, is_sparse
+from nearkin.search.validation import check_rows, is_sparse
 
 _RECENT_NANOSECONDS = 150e3  # in `Costs.measuring`, which panels beat several times over
 
@@ -103,7 +103,7 @@ class Builder:
         allow_nan = self.name == "nan_euclidean"
         if self.device != "cpu" and library_of(given):
             return _gpu("intake").as_tensor_rows(given, name, allow_nan)
-        return as_rows(given, name, threads, allow_nan=allow_nan)
+        return check_rows(given, name, threads, allow_nan=allow_nan)
 
     def _check_domain(self, rows: Any, name: str) -> None:
         if self.metric.check is None:

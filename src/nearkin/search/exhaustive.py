@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.collecting.ordering import merge_lines, rank_lines
 from nearkin.search.request import Request
-from nearkin.search.runtime.threads import run_tasks, spans
 from nearkin.search.validation import is_sparse
 
 Entries = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]  # query, row, distance
@@ -32,7 +32,7 @@ class Exhaustive(NamedTuple):
             for results, values in zip(found, (distances, rows), strict=True):
                 results[block][queries[ranks < k], ranks[ranks < k]] = values[ranks < k]
 
-        run_tasks(answer, spans(request.size, self.block), threads)
+        run_tasks(answer, block_slices(request.size, self.block), threads)
         return found
 
     def within(self, request: Request, threads: int) -> tuple[Any, Any]:
@@ -43,7 +43,7 @@ class Exhaustive(NamedTuple):
             count = block.stop - block.start
             found[0][block], found[1][block] = merge_lines(queries, distances, rows, count)
 
-        run_tasks(answer, spans(request.size, self.block), threads)
+        run_tasks(answer, block_slices(request.size, self.block), threads)
         return found
 
     def _candidates(self, request: Request, k: int | None) -> Entries:

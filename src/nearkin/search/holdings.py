@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import on_host
 from nearkin.search import segments
 from nearkin.search.building import Builder
 from nearkin.search.collecting.batch import Longs
 from nearkin.search.desks import Desks
 from nearkin.search.recent import Recent
 from nearkin.search.segments import Segment, Segments
-from nearkin.search.tensors import on_host
 
 
 class Holdings(NamedTuple):

@@ -3,33 +3,26 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nearkin.arrays import ArrayOrigin, on_host
+from nearkin.devices import DeviceError, check_device
 from nearkin.files.archive import write_archive
+from nearkin.parallel import ForkSafeLock, thread_count
 from nearkin.search import segments
-from nearkin.search.asking import as_count, as_ids, as_mask, as_radii
+from nearkin.search.asking import check_ids, check_k, check_mask, check_radii
 from nearkin.search.building import Builder
 from nearkin.search.contents import pack, unpack
 from nearkin.search.desks import Desks
-from nearkin.search.devices import DeviceError, check_device
 from nearkin.search.holdings import Holdings
 from nearkin.search.request import Request
-from nearkin.search.runtime.locks import ForkSafeLock
-from nearkin.search.runtime.threads import thread_count
-from nearkin.search.tensors import Home
+from nearkin.search.results import Neighbors
 from nearkin.search.validation import is_sparse
 
 _FEW_QUERIES, _FEW_NEIGHBOURS = 16, 256  # more repay an engine for the recent rows
-
-
-class Neighbors(NamedTuple):
-    """What a search found: for each query, nearest first, and equal distances by row."""
-
-    distances: NDArray[Any]
-    indices: NDArray[Any]
 
 
 class Index:
@@ -82,7 +75,7 @@ class Index:
     ) -> None:
         self.metric, self._build = metric, Builder(metric, algorithm, n_jobs, device)
         self._holdings = Holdings.of(self._build.start(X, p, metric_params), self._build)
-        self._home, self._updating = Home.of(X), ForkSafeLock()
+        self._home, self._updating = ArrayOrigin.of(X), ForkSafeLock()
 
     def query(
         self,
@@ -119,9 +112,11 @@ class Index:
             return tuple.__new__(Neighbors, at_once)
         threads = thread_count(self.n_jobs)
         held, request = self._request(Q, threads)
-        k = as_count(k, held.size, own_row_left_out=Q is None)
+        k = check_k(k, held.size, own_row_left_out=Q is None)
         if max_distance is not None:
-            request = request._replace(radii=as_radii(max_distance, request.size, "max_distance"))
+            request = request._replace(
+                radii=check_radii(max_distance, request.size, "max_distance")
+            )
         if held.recent is not None and not (
             allowed is None
             and max_distance is None
@@ -129,7 +124,7 @@ class Index:
             and k <= min(_FEW_NEIGHBOURS, held.size - held.recent.size)
         ):
             held = self._tidied(held, Holdings.sealed)
-        mask = as_mask(allowed, held.next_id)
+        mask = check_mask(allowed, held.next_id)
         found = segments.nearest_of_all(held.segments, request, k, mask, threads)
         if held.recent is not None:
             held.recent.improve(found, request.table, self._build.metric, held.next_id)
@@ -157,8 +152,11 @@ class Index:
         """
         threads = thread_count(self.n_jobs)
         held, request = self._request(Q, threads)
-        request = request._replace(radii=as_radii(r, request.size))
-        parts, mask = self._tidied(held, Holdings.sealed).segments, as_mask(allowed, held.next_id)
+        request = request._replace(radii=check_radii(r, request.size))
+        parts, mask = (
+            self._tidied(held, Holdings.sealed).segments,
+            check_mask(allowed, held.next_id),
+        )
         return self._answer(segments.within_all(parts, request, mask, threads), Q)
 
     def add(self, X: ArrayLike) -> NDArray[np.int64]:
@@ -173,7 +171,7 @@ class Index:
 
     def remove(self, ids: ArrayLike) -> None:
         """Forget the rows with these ids. If one of them is not stored, nothing changes."""
-        gone = as_ids(ids)
+        gone = check_ids(ids)
         with self._updating:
             self._holdings = self._holdings.without(gone, self._build)
 
@@ -280,4 +278,12 @@ class Index:
     def _answer(self, found: tuple[Any, Any], Q: Any) -> Neighbors:
         if self.device == "cpu":
             return Neighbors(*found)
-        return Neighbors(*map((self._home if Q is None else Home.of(Q)).receive, found))
+        return Neighbors(*map((self._home if Q is None else ArrayOrigin.of(Q)).convert, found))
+
+
+class EstimatorIndex(Index):
+    query_name = "X"
+
+    def _answer(self, found: tuple[Any, Any], Q: Any) -> Neighbors:
+        """Estimators count votes and build graphs with NumPy, wherever the queries are."""
+        return Neighbors(on_host(found[0]), on_host(found[1]))

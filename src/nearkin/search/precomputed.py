@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.search.asking import as_count, as_mask, as_radii
+from nearkin.parallel import thread_count
+from nearkin.search.asking import check_k, check_mask, check_radii
 from nearkin.search.exhaustive import Exhaustive
-from nearkin.search.index import Neighbors
 from nearkin.search.request import Request
-from nearkin.search.runtime.threads import thread_count
+from nearkin.search.results import Neighbors
 from nearkin.search.validation import is_sparse
 
 _BLOCK_VALUES = 1 << 20
@@ -39,13 +39,13 @@ class Precomputed:
 
     def query(self, Q: Any, k: int, *, allowed: Any = None) -> Neighbors:
         """Return the `k` nearest, padded with infinity and -1 where a query has fewer."""
-        k = as_count(k, len(self), own_row_left_out=Q is None)
+        k = check_k(k, len(self), own_row_left_out=Q is None)
         request = self._request(Q)
         return Neighbors(*self._among(allowed, request).nearest(request, k, self._threads()))
 
     def query_radius(self, Q: Any, r: Any, *, allowed: Any = None) -> Neighbors:
         request = self._request(Q)
-        request = request._replace(radii=as_radii(r, request.size))
+        request = request._replace(radii=check_radii(r, request.size))
         return Neighbors(*self._among(allowed, request).within(request, self._threads()))
 
     def _request(self, Q: Any) -> Request:
@@ -55,7 +55,7 @@ class Precomputed:
         width = len(self)
         if self._pairwise is None and is_sparse(request.table):
             width = request.table.nnz // max(request.size, 1) + 1
-        return Exhaustive(self._lines_of, _BLOCK_VALUES // width, as_mask(allowed, len(self)))
+        return Exhaustive(self._lines_of, _BLOCK_VALUES // width, check_mask(allowed, len(self)))
 
     def _lines_of(self, queries: Any) -> Any:
         return queries if self._pairwise is None else self._pairwise(queries, self._table)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.parallel import block_slices
 from nearkin.search.collecting.batch import Found
 from nearkin.search.collecting.ordering import split_lines
 from nearkin.search.request import Request
-from nearkin.search.runtime.threads import spans
 from nearkin.search.stored import scattered
 
 _ROOM = 1 << 21  # answers held at once, over all the queries of a round: 32 MB
@@ -40,7 +40,7 @@ def find_within(nearest_for: Maker, stored: int, request: Request) -> _Answers:
     if request.size > _PILOTS:
         usual = sorted(map(len, answers.rows[pilots]))[-3]
         nearest = nearest_for(request.size, max(usual, 1))
-        for block in spans(request.size, _ROOM // _LEAST_ROOM):
+        for block in block_slices(request.size, _ROOM // _LEAST_ROOM):
             others = np.setdiff1d(np.arange(block.start, block.stop), pilots, assume_unique=True)
             _answer(nearest, stored, request, others, _LEAST_ROOM + 2 * usual, answers)
     return answers
@@ -56,7 +56,7 @@ def _answer(
 ) -> None:
     while len(asked):
         room, overflowing = min(room, stored), []
-        for block in spans(len(asked), _ROOM // room):
+        for block in block_slices(len(asked), _ROOM // room):
             queries = asked[block]
             found = nearest(request.take(queries), room)
             whole = (found.counts < room) | (room == stored)

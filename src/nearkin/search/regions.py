@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.parallel import block_slices
 from nearkin.search.collecting.batch import Floats
 from nearkin.search.index import Index
 from nearkin.search.metrics.estimates import accumulate
@@ -13,7 +14,6 @@ from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.compiling import kernel
 from nearkin.search.runtime.lanes import lane_numbers, maximum, splat, where
 from nearkin.search.runtime.memory import gather, write
-from nearkin.search.runtime.threads import spans
 from nearkin.search.stored import BLOCK_VALUES
 
 _STEP = 8
@@ -32,7 +32,7 @@ class Region(NamedTuple):
         if "kd_tree" not in metric.trees:
             return cls()
         table = segment.whole.own_rows().table
-        blocks = spans(len(table), BLOCK_VALUES // table.shape[1])
+        blocks = block_slices(len(table), BLOCK_VALUES // table.shape[1])
         points = (metric.embedding(table[block]) for block in blocks)
         corners = np.array([(each.min(axis=0), each.max(axis=0)) for each in points], np.float64)
         return cls(metric, np.array([corners[:, 0].min(axis=0), corners[:, 1].max(axis=0)]))

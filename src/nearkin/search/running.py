@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.collecting.batch import Found, Longs, Queries
 from nearkin.search.collecting.ordering import merge_parts
 from nearkin.search.engines.engine import Engine, Job, Share
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.request import Request
-from nearkin.search.runtime.threads import run_tasks, spans
 
 _ROUND_VALUES = 1 << 21  # queries are fetched and put in order this many values at a time
 _ROUND_QUERIES = 1 << 19
@@ -29,7 +29,7 @@ def find_nearest(engine: Engine, request: Request, k: int, threads: int) -> Foun
             engine.search(Job(gauge, queries, found))
         return found
     size = min(_ROUND_QUERIES, max(_ROUND_VALUES // engine.stored.columns, 1024 * threads))
-    for lines in spans(request.size, size):
+    for lines in block_slices(request.size, size):
         answers = Found(found.distances[lines], found.rows[lines], found.counts[lines])
         _run_round(engine, request.take(lines), answers, threads)
     return found
@@ -66,7 +66,9 @@ def _run_round(engine: Engine, request: Request, found: Found, threads: int) -> 
         with engine.metric.in_use() as gauge:
             engine.search(Job(gauge, queries, answers[part], Share(part, parts), stop))
 
-    tasks = [(block, part) for block in spans(count, -(-count // jobs)) for part in range(parts)]
+    tasks = [
+        (block, part) for block in block_slices(count, -(-count // jobs)) for part in range(parts)
+    ]
     run_tasks(search, tasks, threads, stop, brief=engine.is_brief(count))
     if parts > 1:
         _merge(answers, found)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import on_host
 from nearkin.search.collecting.batch import Found, Longs
 from nearkin.search.collecting.ordering import merge_lines, merge_parts
 from nearkin.search.request import Request
 from nearkin.search.searcher import Searcher
-from nearkin.search.tensors import on_host
 from nearkin.search.validation import is_sparse
 
 Builder = Callable[[Any], Searcher]

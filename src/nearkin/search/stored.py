@@ -6,9 +6,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.runtime.compiling import inline, kernel
 from nearkin.search.runtime.lanes import reinterpret
-from nearkin.search.runtime.threads import run_tasks, spans
 
 Rows = NDArray[Any]
 Integers = NDArray[np.int32]
@@ -120,7 +120,7 @@ class Source(NamedTuple):
             else:
                 values[block] = self.table[order[block]]
 
-        run_tasks(copy, spans(len(order), BLOCK_VALUES // columns), threads)
+        run_tasks(copy, block_slices(len(order), BLOCK_VALUES // columns), threads)
         return Stored(values.ravel(), columns, 1, columns, self.row_numbers(order), self.twins)
 
 
@@ -154,7 +154,7 @@ def distinct_rows(table: Rows, dtype: np.dtype[Any]) -> Source:
     table = np.require(table, dtype, ["C", "A"]).view()
     table.flags.writeable = False  # one compiled kernel, whichever the caller's array is
     twins, slots = np.empty(len(table), np.int32), np.full(2 * len(table), -1, np.int32)
-    for block in reversed(spans(len(table), 8 * BLOCK_VALUES // table.shape[1])):
+    for block in reversed(block_slices(len(table), 8 * BLOCK_VALUES // table.shape[1])):
         _link_twins(table, block.start, block.stop, slots, twins)
     firsts = np.sort(slots[slots >= 0])
     return Source(table[firsts], dtype, firsts, twins)

@@ -6,10 +6,10 @@ processor, so here it travels as it is. A scan's does not, and is quick to build
 
 from typing import Any
 
+from nearkin.parallel import ForkSafeLock
 from nearkin.search.auto import Choice
 from nearkin.search.desks import Desks
 from nearkin.search.index import Index
-from nearkin.search.runtime.locks import ForkSafeLock
 
 
 def packed(index: Index) -> Index | dict[str, Any]:

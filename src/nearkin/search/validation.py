@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.runtime.threads import run_tasks, spans
-from nearkin.search.tensors import is_on_gpu, on_host
+from nearkin.arrays import is_on_gpu, on_host
+from nearkin.parallel import block_slices, run_tasks
 
 Rows = NDArray[Any]
 
@@ -26,7 +26,7 @@ def is_sparse(given: Any) -> bool:
     return hasattr(given, "tocsr")
 
 
-def as_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) -> Any:
+def check_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) -> Any:
     """Return `given` as a 2-D array of finite real numbers, without copying where possible.
 
     Its dtype and layout are left alone, so that a large input is converted a block at a time.
@@ -140,7 +140,7 @@ def _first_cell(
         row, column = np.argwhere(marked)[0]
         return block.start + int(row), int(column)
 
-    blocks = spans(len(array), _BLOCK_BYTES // array[0].nbytes) if array.size else []
+    blocks = block_slices(len(array), _BLOCK_BYTES // array[0].nbytes) if array.size else []
     return next(filter(None, run_tasks(search, blocks, threads)), None)
 
 

@@ -11,10 +11,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from nearkin.devices import check_device
+from nearkin.parallel import ForkSafeLock, check_n_jobs
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, check_parameters, one_of
-from nearkin.search.devices import check_device
-from nearkin.search.runtime.locks import ForkSafeLock
-from nearkin.search.runtime.threads import check_n_jobs
 from nearkin.table.columns.encoder import METRICS
 from nearkin.table.columns.kinds import Column, read_columns
 from nearkin.table.columns.selection import choose_columns

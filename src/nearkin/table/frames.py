@@ -11,8 +11,8 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.utils import check_array
 
+from nearkin.arrays import on_host
 from nearkin.files.cells import REFUSALS, WITHOUT_VIEWS, as_objects, as_pandas
-from nearkin.search.tensors import on_host
 
 # Polars types that Arrow lacks. The schema has such a column as null, and its type as metadata.
 _BEYOND_ARROW = {b"Int128": nw.Int128, b"UInt128": nw.UInt128, b"Object": nw.Object}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, number, store_parameters
-from nearkin.search.collecting.ordering import rank_parts
+from nearkin.search import top_k_order
 from nearkin.table.columns.inference import category
 from nearkin.table.columns.kinds import Constant, UsedColumn
 from nearkin.table.frames import listed
@@ -80,7 +80,7 @@ class Lookalikes(Unlabelled[None]):
         explanations = []
         for row, (near, found) in enumerate(zip(distances, positions, strict=True)):
             kept = np.flatnonzero((found >= 0) & (found != own[row]))[:k]
-            kept = kept[rank_parts(near[None, kept], found[None, kept], k)[0]]
+            kept = kept[top_k_order(near[kept], found[kept], k)]
             query = frame.iloc[row : row + 1].copy()
             explanations.append(
                 Explanation(table, stored.encoder, query, values[row], found[kept], near[kept])

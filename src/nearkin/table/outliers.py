@@ -10,7 +10,7 @@ from sklearn.base import OutlierMixin
 
 from nearkin.neighbors.density import Density
 from nearkin.parameters import Rule, one_of, store_parameters
-from nearkin.search.index import Index, Neighbors
+from nearkin.search import Index, Neighbors
 from nearkin.table.columns.constants import Constants
 from nearkin.table.columns.kinds import Constant
 from nearkin.table.inspection.explanation import Explanation

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
+from nearkin.arrays import on_host
 from nearkin.files.text import printable
 from nearkin.parameters import COUNT, FLAG, NONE, RULES, as_row_weights, one_of
-from nearkin.search.tensors import on_host
 from nearkin.table.base import TableModel
 from nearkin.table.columns.encoder import METRICS, Encoder
 from nearkin.table.columns.kinds import Column, UsedColumn

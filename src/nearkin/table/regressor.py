@@ -9,7 +9,7 @@ import pandas as pd
 from nearkin import voting
 from nearkin.parameters import store_parameters
 from nearkin.scoring import Regressing
-from nearkin.search.validation import LARGEST_VALUE
+from nearkin.search import LARGEST_VALUE
 from nearkin.table.columns.cells import as_numbers, number_text
 from nearkin.table.frames import listed
 from nearkin.table.inspection.voters import Retraced

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.parallel import run_tasks
 from nearkin.search.collecting.batch import Floats
 from nearkin.search.engines.nodes import FAN, Nodes
 from nearkin.search.engines.panels import PANEL, panel_at
@@ -25,7 +26,6 @@ from nearkin.search.runtime.lanes import (
 )
 from nearkin.search.runtime.memory import aligned_empty, load
 from nearkin.search.runtime.scalars import count_bits
-from nearkin.search.runtime.threads import run_tasks
 
 _HIGHEST_ESTIMATE = 1e307
 _TASK_VALUES = 1 << 21

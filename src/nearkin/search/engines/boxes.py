@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.collecting.batch import Floats
 from nearkin.search.engines.nodes import FAN, Nodes
 from nearkin.search.engines.panels import PANEL
@@ -21,7 +22,6 @@ from nearkin.search.runtime.lanes import (
     where,
 )
 from nearkin.search.runtime.memory import aligned_empty, load, read, write
-from nearkin.search.runtime.threads import run_tasks, spans
 
 _TASK_VALUES = 1 << 10
 
@@ -55,7 +55,9 @@ def make_boxes(points: NDArray[Any], nodes: Nodes, _metric: Any, threads: int) -
 
     for level in reversed(levels):
         run_tasks(
-            enclose, [level[s] for s in spans(len(level), _TASK_VALUES // len(points))], threads
+            enclose,
+            [level[s] for s in block_slices(len(level), _TASK_VALUES // len(points))],
+            threads,
         )
     return Boxes(sides)
 

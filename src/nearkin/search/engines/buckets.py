@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from nearkin.parallel import run_tasks
 from nearkin.search.runtime.compiling import kernel
 from nearkin.search.runtime.memory import read, write
-from nearkin.search.runtime.threads import run_tasks
 
 Longs = NDArray[np.int64]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.collecting.batch import Batch, Floats
 from nearkin.search.collecting.shortlist import close_list, open_list
 from nearkin.search.engines.engine import Binder, Engine, Job
@@ -17,7 +18,6 @@ from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.compiling import kernel
 from nearkin.search.runtime.lanes import convert
 from nearkin.search.runtime.memory import aligned_empty, is_raised, load, write
-from nearkin.search.runtime.threads import run_tasks, spans
 from nearkin.search.stored import BLOCK_VALUES, Stored
 
 _CACHED_BYTES = 24 << 10
@@ -65,7 +65,7 @@ def _block_for(panels: NDArray[Any]) -> Floats:
 
 
 def _blocks(table: NDArray[Any]) -> list[slice]:
-    return spans(len(table), PANEL * max(1, BLOCK_VALUES // (PANEL * table.shape[1])))
+    return block_slices(len(table), PANEL * max(1, BLOCK_VALUES // (PANEL * table.shape[1])))
 
 
 def _empty_panels(engine: Engine, rows: int) -> NDArray[Any]:

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.engines.buckets import MOST_LEVELS, SAMPLED_FOR_A_BUCKET, deal, draw_top
 from nearkin.search.engines.panels import PANEL
 from nearkin.search.runtime.compiling import inline, kernel
 from nearkin.search.runtime.lanes import bits, convert, lane_sum, splat
 from nearkin.search.runtime.memory import aligned_empty, load, read, write
 from nearkin.search.runtime.scalars import count_bits
-from nearkin.search.runtime.threads import run_tasks, spans
 from nearkin.search.stored import BLOCK_VALUES, scattered
 
 Integers = NDArray[np.int32]
@@ -92,7 +92,9 @@ def _filled(result: Partition, table: NDArray[Any], embed: Any, threads: int) ->
         return np.require(embed(table[rows]), dtype, "A")
 
     top = draw_top(embedded(scattered(count, SAMPLED_FOR_A_BUCKET << levels)), levels)
-    blocks = spans(count, max(min(count // (2 * threads), 4 * BLOCK_VALUES // axes), _LEAST_BUCKET))
+    blocks = block_slices(
+        count, max(min(count // (2 * threads), 4 * BLOCK_VALUES // axes), _LEAST_BUCKET)
+    )
     sizes = deal(run_tasks(embedded, blocks, threads), top, result.points, result.order, threads)
     used, stops = np.flatnonzero(sizes).tolist(), np.cumsum(sizes).tolist()
     for before, after in itertools.pairwise(used):  # the first bit in which they differ

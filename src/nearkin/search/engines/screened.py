@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.collecting.batch import MOST_OFFERED, RUNGS, Batch
 from nearkin.search.engines.codes import empty_codes, encode, fit_grid, read_only
 from nearkin.search.engines.costs import USUAL_K
@@ -25,7 +26,6 @@ from nearkin.search.metrics.metric import Metric
 from nearkin.search.runtime.memory import (
     aligned_empty,
 )
-from nearkin.search.runtime.threads import run_tasks, spans
 from nearkin.search.stored import BLOCK_VALUES, Stored
 
 _SAMPLE_VALUES = 1 << 16
@@ -55,7 +55,7 @@ class ScreenedScan(Engine):
             pack(coded, coded.codes.view(coding.word_type), block.start, self.screen)
             return float(coded.rounding.max())
 
-        roundings = run_tasks(fill, spans(len(table), BLOCK_VALUES // axes), threads)
+        roundings = run_tasks(fill, block_slices(len(table), BLOCK_VALUES // axes), threads)
         self.screen = self.screen._replace(rounding=max(roundings) * (1 + 2.0**-21))
 
     def plan(self, job: Job, bind: Binder) -> Callable[[], None]:

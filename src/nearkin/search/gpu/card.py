@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import triton
 
-from nearkin.search.runtime.locks import ForkSafeLock
+from nearkin.parallel import ForkSafeLock
 
 # Each search may take the card's whole working memory, and the interpreter is not thread-safe.
 _in_use = ForkSafeLock()

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from nearkin.search.runtime.threads import spans
-from nearkin.search.tensors import on_host
-from nearkin.search.validation import EXACT_INTEGERS, LARGEST_VALUE, MOST_ROWS, as_rows
+from nearkin.arrays import on_host
+from nearkin.parallel import block_slices
+from nearkin.search.validation import EXACT_INTEGERS, LARGEST_VALUE, MOST_ROWS, check_rows
 
 _BLOCK_VALUES = 1 << 24
 
@@ -24,7 +24,7 @@ def as_tensor_rows(given: Any, name: str, allow_nan: bool) -> torch.Tensor:
         raise ValueError(f"{name} is a sparse tensor, but a GPU searches dense rows only.")
     shaped = rows.ndim == 2 and max(rows.shape) <= MOST_ROWS and not rows.is_complex()
     if not (shaped and all(map(_is_moderate, _blocks(rows)))):
-        as_rows(on_host(rows), name, 1, allow_nan=allow_nan)
+        check_rows(on_host(rows), name, 1, allow_nan=allow_nan)
     return rows
 
 
@@ -36,7 +36,9 @@ def has_tiny_values(rows: torch.Tensor) -> bool:
 
 
 def _blocks(rows: torch.Tensor) -> list[torch.Tensor]:
-    return [rows[block] for block in spans(len(rows), _BLOCK_VALUES // max(rows.shape[1], 1))]
+    return [
+        rows[block] for block in block_slices(len(rows), _BLOCK_VALUES // max(rows.shape[1], 1))
+    ]
 
 
 def _is_moderate(block: torch.Tensor) -> bool:

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nearkin.arrays import on_host
+from nearkin.parallel import block_slices
 from nearkin.search.gpu.card import SHARES_AT_WORK, Card
 from nearkin.search.gpu.formulas import PANEL, Formula
 from nearkin.search.gpu.halves import Frame, has_screen
-from nearkin.search.runtime.threads import spans
-from nearkin.search.tensors import on_host
 from nearkin.search.validation import storage_dtype
 
 _SAMPLE_VALUES = 1 << 20
@@ -46,7 +46,7 @@ def make_parts(rows: Any, formula: Formula, card: Card) -> list[Part]:
     dtype = torch.float32 if storage_dtype(on_host(rows[:1])) == np.float32 else torch.float64
     row_bytes = rows.shape[1] * (dtype.itemsize + 4) + 64  # halves are padded to at most double
     parts, kept_free, card = [], SHARES_AT_WORK * card.share, card.as_it_stands()
-    for span in spans(len(rows), _whole_tiles(card.share // row_bytes, card)):
+    for span in block_slices(len(rows), _whole_tiles(card.share // row_bytes, card)):
         part = _make_part(rows[span], span, dtype, formula, card)
         stays = card.free_bytes() >= min(kept_free, _SLIGHT * len(part.is_open) * row_bytes)
         parts.append(part if stays else part.to(torch.device("cpu")))
@@ -71,7 +71,9 @@ def _make_part(rows: Any, span: slice, dtype: torch.dtype, formula: Formula, car
         halves = panels.new_zeros((padded, frame.width), dtype=torch.float16)
         starts = panels.new_zeros(padded, dtype=torch.float32)
         part = part._replace(frame=frame, halves=halves, starts=starts)
-    for block in spans(count, _whole_tiles(card.share // (_BYTES_WHILE_ENCODING * columns), card)):
+    for block in block_slices(
+        count, _whole_tiles(card.share // (_BYTES_WHILE_ENCODING * columns), card)
+    ):
         values = card.fetch(rows[block], dtype)
         whole = torch.nn.functional.pad(values, (0, 0, 0, -len(values) % PANEL))
         panels[block.start // PANEL :][: len(whole) // PANEL] = whole.view(-1, PANEL, columns).mT

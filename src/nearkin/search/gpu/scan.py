@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nearkin.parallel import block_slices
 from nearkin.search.collecting.batch import Found
 from nearkin.search.gpu.card import Card
 from nearkin.search.gpu.formulas import Formula
@@ -16,7 +17,6 @@ from nearkin.search.gpu.settling import Best, Search, nothing_found
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.radius import find_within
 from nearkin.search.request import Request
-from nearkin.search.runtime.threads import spans
 from nearkin.search.validation import is_sparse
 
 _BYTES_FOR_A_COLUMN, _BYTES_FOR_A_NEIGHBOUR = 64, 128  # with all that is made from each
@@ -51,7 +51,7 @@ class GpuScan(NamedTuple):
         rows = torch.empty((request.size, k), dtype=torch.int64, device=home)
         each = _BYTES_FOR_A_COLUMN * table.shape[1] + _BYTES_FOR_A_NEIGHBOUR * k
         scan = self._replace(card=self.card.as_it_stands())
-        for lines in spans(request.size, scan.card.share // each):
+        for lines in block_slices(request.size, scan.card.share // each):
             with self.card.in_use():
                 distances[lines], rows[lines] = scan._answer(request.take(lines), k)
         return (distances, rows) if isinstance(table, Tensor) else (distances.numpy(), rows.numpy())

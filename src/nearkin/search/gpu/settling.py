@@ -14,12 +14,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nearkin.parallel import block_slices
 from nearkin.search.gpu.card import Card
 from nearkin.search.gpu.formulas import ABSENT, Formula, keys_in_groups, lowest_keys
 from nearkin.search.gpu.halves import Frame, Halves
 from nearkin.search.gpu.parts import Part
 from nearkin.search.gpu.screen import lowest_scores
-from nearkin.search.runtime.threads import spans
 
 _GROUPS = (32, 64, 128)
 _GROWTH = 8
@@ -78,7 +78,9 @@ class Search(NamedTuple):
 
     def _blocks(self, asked: Tensor, bytes_each: int) -> list[Tensor]:
         """Cut queries into blocks that fit in half of a search's memory."""
-        return [asked[block] for block in spans(len(asked), self.card.share // (2 * bytes_each))]
+        return [
+            asked[block] for block in block_slices(len(asked), self.card.share // (2 * bytes_each))
+        ]
 
     def _screen(
         self, frame: Frame, queries: Tensor, limits: Tensor, asked: Tensor, best: Best

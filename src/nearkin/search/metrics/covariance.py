@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
 
 Floats = NDArray[np.float64]
 
@@ -19,7 +19,7 @@ def estimate_spread(rows: NDArray[Any], *, full: bool) -> Floats:
 
     Measuring from the first row gives a constant column a variance of exactly zero.
     """
-    blocks = [rows[block] for block in spans(len(rows), block_rows(rows.shape[1]))]
+    blocks = [rows[block] for block in block_slices(len(rows), block_rows(rows.shape[1]))]
     first = rows[0].astype(np.float64)
     mean = np.asarray(sum(offset_sum(block, first) for block in blocks)) / len(rows)
     total = sum(product_sum(block, first, mean, full) for block in blocks)

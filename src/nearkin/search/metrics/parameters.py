@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.tensors import on_host
+from nearkin.arrays import on_host
 from nearkin.search.validation import LARGEST_VALUE
 
 Floats = NDArray[np.float64]

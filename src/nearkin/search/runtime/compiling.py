@@ -22,7 +22,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, overload, register_jitable
 
-from nearkin.search.runtime.locks import hold_across_forks
+from nearkin.parallel import hold_across_forks
 
 Compiled = Callable[..., Any]
 

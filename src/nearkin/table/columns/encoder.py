@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
 from nearkin.table.columns.features import PLACE_AXES, Feature, knots_for_constant, look_up
 from nearkin.table.columns.kinds import Coordinate, Date, Levelled, Number, UsedColumn
 from nearkin.voting import Floats, Longs
@@ -58,7 +58,7 @@ class Encoder:
         dtype = np.float32 if self.learned else np.float64
         points: Any = np.empty((len(values), len(self.owners) + self.shared.shape[1]), dtype)
         baselines = np.zeros(len(values))
-        for block in spans(len(values), max(_BLOCK_VALUES // points.shape[1], 2048)):
+        for block in block_slices(len(values), max(_BLOCK_VALUES // points.shape[1], 2048)):
             positions = self._locate(values[block])
             own = [
                 look_up(table, *position)

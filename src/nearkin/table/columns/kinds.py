@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.files.schema.column_schema import ColumnSchema
-from nearkin.search.validation import LARGEST_VALUE
+from nearkin.search import LARGEST_VALUE
 from nearkin.table.columns.cells import (
     Mask,
     as_numbers,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
 from nearkin.voting import Floats, Longs
 
 _CLIP = 5.0
@@ -45,7 +45,7 @@ class Completer(NamedTuple):
     def __call__(self, values: Floats) -> None:
         """Fill in the likeliest values, by conjugate gradients on all rows at once."""
         needy = np.flatnonzero(np.isnan(values[:, self.places]).any(axis=1))
-        for block in spans(len(needy), _BLOCK_VALUES // max(len(self.places), 1)):
+        for block in block_slices(len(needy), _BLOCK_VALUES // max(len(self.places), 1)):
             cells = np.ix_(needy[block], self.places)
             given = values[cells]
             missing, scores = np.isnan(given), _scores(given, self.means, self.spreads)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.search.index import Index
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
+from nearkin.search import Index
 from nearkin.table.model.training_set import TrainingSet
 from nearkin.table.ordering import content_order
 from nearkin.voting import Floats, Longs
@@ -43,7 +43,7 @@ def shapley_values(
         queries, truths = encoder.embed(test[0])[0], test[1]
     usual_gap = np.abs(targets - np.median(targets)).mean() or 1.0
     totals = np.zeros(rows)
-    for block in spans(len(queries), _BLOCK_PAIRS // rows):
+    for block in block_slices(len(queries), _BLOCK_PAIRS // rows):
         nearest = index.query(queries[block], rows).indices
         left_out: Any = False
         if test is None:  # last in line and with no gain, a row changes no value and has none

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.search.collecting.ordering import rank_parts
+from nearkin.search import top_k_order
 from nearkin.table.model.vote import ClassVote, ValueVote, Vote
 from nearkin.voting import Floats, Longs
 
@@ -32,7 +32,7 @@ def retrace(vote: Vote, values: Floats) -> list[Retraced]:
             voting = np.flatnonzero(voters.places[line] > 0)
             positions, owners = stored.members_of(voters.uniques[line, voting])
             distances = voters.distances[line, voting[owners]]
-            order = rank_parts(distances[None], positions[None], len(positions))[0]
+            order = top_k_order(distances, positions)
             positions, ranks = positions[order], voting[owners[order]]
             within = vote.row_weights[positions] / vote.sample_weights[voters.uniques[line, ranks]]
             adjusted = None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
 from nearkin.table.learning.nca import Objective, Parameters, Rows
 
 _QUERIES = 128  # in a step
@@ -58,7 +58,7 @@ def descend(
 
 
 def _loss(objective: Objective, at: Parameters, queries: Rows, neighbours: Rows) -> float:
-    parts = [queries.take(np.r_[block]) for block in spans(len(queries.targets), 512)]
+    parts = [queries.take(np.r_[block]) for block in block_slices(len(queries.targets), 512)]
     losses = [objective.evaluate(at, part, neighbours, np.inf)[0] for part in parts]
     return float(np.dot(losses, [part.weights.sum() for part in parts]))
 

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.search.runtime.blas import one_blas_thread
-from nearkin.search.runtime.threads import run_tasks
+from nearkin.parallel import one_blas_thread, run_tasks
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.learning.channels import make_channels
 from nearkin.table.learning.descent import descend, step_count

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.kernels import learning as kernels
 from nearkin.table.columns.encoder import Encoder
-from nearkin.table.learning import kernels
 from nearkin.table.learning.channels import Channels, Singles
 from nearkin.table.learning.sample import Sample
 from nearkin.voting import Floats

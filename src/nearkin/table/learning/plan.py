@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.search.runtime.threads import thread_count
+from nearkin.parallel import thread_count
 from nearkin.table.columns.encoder import Encoder, scaled_encoder
 from nearkin.table.columns.kinds import Number
 from nearkin.table.learning.fold_models import Learned, learn_encoder

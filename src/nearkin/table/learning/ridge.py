@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, special
 
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
 from nearkin.voting import Floats, Longs
 
 _ROUNDS = 7
@@ -95,7 +95,7 @@ def _apply(design: Design, coefficients: Floats) -> Floats:
 
 def _normal_equations(design: Design, weights: Floats, moments: Floats) -> tuple[Floats, Floats]:
     gram = np.zeros((design.matrix.shape[1],) * 2)
-    for block in spans(len(weights), _BLOCK_ROWS):
+    for block in block_slices(len(weights), _BLOCK_ROWS):
         scaled = design.matrix[block] * np.sqrt(weights[block]).astype(np.float32)[:, None]
         gram += scaled.T @ scaled
     return gram, (design.matrix.T @ moments.astype(np.float32)).astype(np.float64)
@@ -130,7 +130,7 @@ def _variances(
 def _leave_out_correction(design: Design, root: Floats, weights: Floats, moments: Floats) -> Any:
     """Return the leave-group-out correction to each fitted value, from the rows' leverages."""
     leverages, narrow = np.empty(len(weights)), root.astype(np.float32)
-    for block in spans(len(weights), _BLOCK_ROWS):
+    for block in block_slices(len(weights), _BLOCK_ROWS):
         whitened = design.matrix[block] @ narrow
         leverages[block] = np.einsum("ij,ij->i", whitened, whitened)
     correction = (leverages / np.maximum(1 - leverages * weights, 0.02))[:, None] * moments

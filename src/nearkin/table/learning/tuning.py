@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from nearkin.neighbors.groups import nearest_outside
-from nearkin.search.index import Index
+from nearkin.search import Index
 from nearkin.table.learning.fold_models import Learned
 from nearkin.table.learning.folds import Fold
 from nearkin.table.learning.training import Training

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nearkin.search.tensors import on_host
+from nearkin.arrays import on_host
 from nearkin.table.columns.cells import spellings
 from nearkin.table.columns.inference import infer_kind
 from nearkin.table.columns.kinds import AS_ASKED, Category, Column, Groups, Ignored, UsedColumn

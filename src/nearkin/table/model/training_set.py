@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.neighbors.groups import nearest_outside
-from nearkin.search.index import Index
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
+from nearkin.search import Index
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.ordering import content_order, number_runs, runs_of_equal
 from nearkin.voting import Floats, Longs
@@ -75,7 +75,7 @@ class TrainingSet:
         pending, width = np.arange(len(points)), k + 1
         while len(pending):
             width, unfinished = min(width, total), []
-            for block in spans(len(pending), _BLOCK_VALUES // width):
+            for block in block_slices(len(pending), _BLOCK_VALUES // width):
                 asked = pending[block]
                 if held is None:
                     distances, found = self.index.query(points[asked], width)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin import voting
-from nearkin.search.runtime.threads import spans
+from nearkin.parallel import block_slices
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.model.training_set import HeldOut, TrainingSet, Voters
 from nearkin.table.model.weighting import Rule, local_spread
@@ -40,7 +40,7 @@ class Vote:
         """Search for the queries, and yield them in batches, in no set order."""
         stored, rule = self.training_set, self.rule
         own = None if held is None else self._by_part(held)
-        for block in spans(len(values), _BLOCK_VALUES // stored.index.shape[1]):
+        for block in block_slices(len(values), _BLOCK_VALUES // stored.index.shape[1]):
             points, baselines = stored.encoder.embed(values[block])
             for found in stored.voters(points, rule.k, held and held.take(block)):
                 voters = found._replace(asked=found.asked + block.start)
@@ -101,7 +101,7 @@ class ClassVote(Vote):
 
     def tally(self, neighbours: Neighbours) -> Floats:
         prior = self.prior_shares(neighbours)[:, None]
-        ballots = voting.as_ballots(neighbours.voters.uniques, neighbours.weights)
+        ballots = voting.from_weights(neighbours.voters.uniques, neighbours.weights)
         votes = voting.tally(ballots, self.targets, self.width)
         # Rounded, so that classes which tie but for the order of a sum do tie.
         return votes.round(14) * (1 - prior) + prior / self.width

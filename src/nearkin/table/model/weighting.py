@@ -35,7 +35,7 @@ class Rule(NamedTuple):
         if isinstance(self.weighting, Falloff):
             return voting.shares(self.weighting(distances) * sample_weights)
         places = np.empty(distances.shape, np.int64)
-        ballots = voting.cast_ballots(distances, places, self.weighting, bandwidths)
+        ballots = voting.weigh_neighbors(distances, places, self.weighting, bandwidths)
         weights = ballots.weights.reshape(distances.shape) * sample_weights
         if (weights < 0).any() or not weights.any(axis=1).all():
             raise ValueError("The weights function must give some neighbour a weight above zero.")

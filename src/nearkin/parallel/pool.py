@@ -17,7 +17,7 @@ import joblib  # not on first use, when a fork could leave its import lock held
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.runtime.locks import in_forked_child
+from nearkin.parallel.locks import in_forked_child
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -53,7 +53,7 @@ def _cores() -> int:
     return int(joblib.cpu_count())  # it knows about affinity masks and container quotas
 
 
-def spans(count: int, size: int) -> list[slice]:
+def block_slices(count: int, size: int) -> list[slice]:
     """Cut `range(count)` into slices of at most `size`."""
     size = max(1, size)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

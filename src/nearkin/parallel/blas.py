@@ -17,7 +17,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from nearkin.search.runtime.locks import ForkSafeLock, hold_across_forks, in_forked_child
+from nearkin.parallel.locks import ForkSafeLock, hold_across_forks, in_forked_child
 
 _lock = ForkSafeLock()
 _users: list[int] = []  # the thread of each open block
