@@ -11,12 +11,11 @@ import numpy as np
 
 from benchmarks import measuring
 from benchmarks.datasets import CASES, normal, split
+from benchmarks.limits import engine_of, search_with
 from benchmarks.measuring import seconds
 from nearkin import Index
 from nearkin.parallel import thread_count
-from nearkin.search.engines.direct import DirectScan
-from nearkin.search.request import Request
-from nearkin.search.running import find_nearest
+from nearkin.search.cpu.flat import FlatEngine
 
 _HOPELESS = 6  # an engine this many times slower on a few queries is not timed on all
 
@@ -61,27 +60,25 @@ def _compare_engines() -> None:
         measuring.print_row(name, *cells, f"{times.pop('auto') / min(times.values()):.2f}")
 
 
-def _defeat_the_screen() -> None:
+def _defeat_the_codes() -> None:
     X, Q = split(normal(102_000, 40), 2_000)
     centres = normal(3, 40, seed=1)
     cases = {
         "plain": (X, Q),
-        "one wild row": (np.r_[X[1:], np.full((1, 40), 1e12)], Q),
+        "one outlier": (np.r_[X[1:], np.full((1, 40), 1e12)], Q),
         "near-duplicates": (centres[np.arange(len(X)) % 3] + 1e-8 * X, centres[0] + 1e-8 * Q),
         "far queries": (X, 1e6 * Q),
     }
     threads = thread_count(None)
-    measuring.print_header("100,000 x 40, 2,000 queries", "brute", "direct scan", "ratio")
+    measuring.print_header("100,000 x 40, 2,000 queries", "brute", "flat scan", "ratio")
     for name, (rows, queries) in cases.items():
         index = Index(rows, algorithm="brute")
-        engine = index._holdings.segments[0].whole.engine
-        direct = DirectScan(engine.stored, engine.metric, threads)
+        engine = engine_of(index)
+        flat = FlatEngine.build(engine.storage, engine.metric, threads)
         ours, found = measuring.best_time(lambda: index.query(queries, 10))
-        plain, same = measuring.best_time(
-            lambda: find_nearest(direct, Request(queries), 10, threads)
-        )
+        plain, same = measuring.best_time(lambda: search_with(flat, queries, threads))
         np.testing.assert_array_equal(found.indices[:20], measuring.oracle(rows, queries[:20], 10))
-        np.testing.assert_array_equal(found.indices, same.rows)
+        np.testing.assert_array_equal(found.indices, same.indices)
         measuring.print_row(name, seconds(ours), seconds(plain), f"{ours / plain:.2f}")
 
 
@@ -106,6 +103,6 @@ def _interrupt() -> None:
 
 
 def main() -> None:
-    for part in (_compare_engines, _defeat_the_screen, _interrupt):
+    for part in (_compare_engines, _defeat_the_codes, _interrupt):
         part()
         print()

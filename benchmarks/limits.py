@@ -10,16 +10,17 @@ from benchmarks import peers
 from benchmarks.datasets import normal
 from benchmarks.measuring import best_time, oracle, print_header, print_row, seconds
 from nearkin import Index
-from nearkin.search.collecting.batch import Found
-from nearkin.search.engines.direct import DirectScan
-from nearkin.search.engines.engine import Job
-from nearkin.search.engines.scores import BYTES, DIFFERENCES, SHORTS, add_word
-from nearkin.search.engines.screened import ScreenedScan
-from nearkin.search.engines.words import HAS_BYTE_PRODUCTS, TILE_BYTES
-from nearkin.search.request import Request
-from nearkin.search.running import find_nearest, make_queries
-from nearkin.search.runtime.compiling import kernel
-from nearkin.search.runtime.memory import load, load_bytes, read, write
+from nearkin.kernels.quantizer import add_word
+from nearkin.kernels.registry import kernel, processor
+from nearkin.kernels.simd import load, load_tile, read, store
+from nearkin.search import Neighbors
+from nearkin.search.cpu.backend import CpuBackend
+from nearkin.search.cpu.engine import Engine, Task
+from nearkin.search.cpu.flat import FlatEngine
+from nearkin.search.cpu.planner import Plan
+from nearkin.search.cpu.quantized import CODE_FORMATS, QuantizedEngine
+from nearkin.search.index import state_of
+from nearkin.search.query import Query
 
 K, _ROUNDS, _STEPS = peers.K, 8, 1 << 22
 
@@ -66,7 +67,7 @@ def two_threads() -> None:
 
 @kernel
 def _only_scoring(scoring: Any, words: np.ndarray, steps: int) -> None:
-    a = b = c = d = e = f = rows = load_bytes(words, 0, TILE_BYTES)
+    a = b = c = d = e = f = rows = load_tile(words, 0)
     for step in range(steps):
         at = step & 63
         a = add_word(scoring, a, rows, read(words, at))
@@ -75,7 +76,7 @@ def _only_scoring(scoring: Any, words: np.ndarray, steps: int) -> None:
         d = add_word(scoring, d, rows, read(words, at + 3))
         e = add_word(scoring, e, rows, read(words, at + 4))
         f = add_word(scoring, f, rows, read(words, at + 5))
-    write(words, 0, a + b + c + d + e + f)
+    store(words, 0, a + b + c + d + e + f)
 
 
 @kernel
@@ -84,7 +85,7 @@ def _only_squaring(values: np.ndarray, steps: int) -> None:
     for step in range(steps):
         gaps = rows - read(values, step & 63)
         total += gaps * gaps
-    write(values, 64, total)
+    store(values, 64, total)
 
 
 def _compare(name: str, terms: float, search: Any, limit_terms: float, limit: Any) -> None:
@@ -92,49 +93,44 @@ def _compare(name: str, terms: float, search: Any, limit_terms: float, limit: An
     print_row(name, *(f"{rate:.3g}" for rate in rates), f"{rates[0] / rates[1]:.0%}")
 
 
-def _engine(X: np.ndarray, metric: str, algorithm: str) -> Any:
-    return Index(X, metric, algorithm)._holdings.segments[0].whole.engine
+def engine_of(index: Index) -> Engine:
+    return state_of(index).segments[0].backend.engine
+
+
+def search_with(engine: Engine, Q: np.ndarray, threads: int = 1) -> Neighbors:
+    """Search with this engine, whatever the planner would choose."""
+    return CpuBackend(Plan(engine), engine.storage.row_count).search(Query(Q, K, threads))
 
 
 def kernels() -> None:
     """A limit is the kernel's arithmetic on registers alone, with no memory and no selection."""
     print_header("Kernel, on one core", "Search", "Limit", "Share")
-    X, Q = normal(200_000, 128, np.float32), Request(normal(240, 128, np.float32, seed=1))
-    screens = [("8-bit", BYTES, "l2")] * HAS_BYTE_PRODUCTS
-    for name, coding, metric in [
-        *screens,
-        ("16-bit", SHORTS, "l2"),
-        ("Manhattan", DIFFERENCES, "l1"),
-    ]:
-        built, words = _engine(X, metric, "brute"), np.ones(128, coding.word_type)
-        scan = ScreenedScan(built.stored, built.metric, coding, 2)
+    X, Q = normal(200_000, 128, np.float32), normal(240, 128, np.float32, seed=1)
+    scans = [("16-bit", "int16", "l2"), ("Manhattan", "int8 differences", "l1")]
+    if processor().has_byte_dot_product:
+        scans.insert(0, ("8-bit", "int8", "l2"))
+    for name, format_name, metric in scans:
+        built = engine_of(Index(X, metric, "brute"))
+        scan = QuantizedEngine.build(built.storage, built.metric, format_name, 2)
+        scoring, code_type, word_type, _ = CODE_FORMATS[format_name]
+        words = np.ones(128, word_type)
         _compare(
-            f"{name} screen, 200,000 x 128",
-            X.size * Q.size,
-            lambda: find_nearest(scan, Q, K, 1),
-            _STEPS * 6 * TILE_BYTES / coding.code_type.itemsize,
-            lambda: _only_scoring(coding.scoring, words, _STEPS),
+            f"{name} quantized scan, 200,000 x 128",
+            X.size * len(Q),
+            lambda: search_with(scan, Q),
+            _STEPS * 6 * processor().tile_bytes / code_type.itemsize,
+            lambda: _only_scoring(scoring, words, _STEPS),
         )
     floats = _STEPS * 64, lambda: _only_squaring(np.ones(128), _STEPS)
-    built = _engine(X, "l2", "brute")
-    direct = DirectScan(built.stored, built.metric, 2)
-    _compare(
-        "Direct scan, 200,000 x 128",
-        X.size * Q.size,
-        lambda: find_nearest(direct, Q, K, 1),
-        *floats,
-    )
+    built = engine_of(Index(X, "l2", "brute"))
+    flat = FlatEngine.build(built.storage, built.metric, 2)
+    _compare("Flat scan, 200,000 x 128", X.size * len(Q), lambda: search_with(flat, Q), *floats)
     for columns in 3, 8:
-        tree = _engine(normal(10**6, columns), "l2", "kd_tree")
-        asked = Request(normal(300_000 // columns**2, columns, seed=1))
-        queries = make_queries(tree.metric, asked, np.arange(asked.size))
-        terms = columns * tree.search(Job(tree.metric.gauge, queries, Found.empty(asked.size, K)))
-        _compare(
-            f"kd-tree, 1,000,000 x {columns}",
-            terms,
-            lambda: find_nearest(tree, asked, K, 1),
-            *floats,
-        )
+        tree = engine_of(Index(normal(10**6, columns), "l2", "kd_tree"))
+        asked = normal(300_000 // columns**2, columns, seed=1)
+        terms = columns * tree.search(Task.alone(Query(asked, K)))
+        name = f"kd-tree, 1,000,000 x {columns}"
+        _compare(name, terms, lambda: search_with(tree, asked), *floats)
 
 
 def main() -> None:

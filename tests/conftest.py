@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from nearkin.devices import DeviceError, check_device
+
 if not shutil.which("nvidia-smi"):  # without a card, GPU kernels run in Triton's interpreter
     os.environ["TRITON_INTERPRET"] = "1"
 
@@ -18,10 +20,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail unless a real GPU is usable")
+
+
+def pytest_configure(config):
+    if config.getoption("--require-gpu"):
+        os.environ["TRITON_INTERPRET"] = "0"
+        try:
+            check_device("cuda")
+        except DeviceError as error:
+            raise pytest.UsageError(f"These tests need a real GPU. {error}") from error
+
+
 @pytest.fixture(autouse=True)
 def kernels_from_the_start(monkeypatch):
     """Or a test's engine would depend on which tests ran before it."""
-    monkeypatch.setattr("nearkin.search.deferred.ALLOWANCE.left", 0)
+    monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 0)
 
 
 @pytest.fixture

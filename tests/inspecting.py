@@ -1,3 +1,17 @@
-def choice_of(index):
-    """Return the engine, and what `auto` knows of it, for an index that has not grown."""
-    return index._holdings.segments[0].whole
+from nearkin.search.cpu.planner import Workload, engine_for_batch
+from nearkin.search.index import state_of
+
+
+def backend_of(index):
+    """Return the backend of an index that has not grown."""
+    (segment,) = state_of(index).segments
+    return segment.backend
+
+
+def prepared_queries(index):
+    return index._state.prepared.idle
+
+
+def engine_for(backend, queries, k):
+    """Return the engine that a batch of this size would get, on one thread."""
+    return engine_for_batch(backend.plan, backend.visible_rows, Workload(queries, k, 1))

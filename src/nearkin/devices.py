@@ -3,6 +3,9 @@
 import re
 from typing import Any
 
+_OLDEST_CAPABILITY = 8  # Ampere; Triton supports nothing older
+_USE_THE_CPU = "Use device='cpu', which gives the same answers."
+
 
 class DeviceError(RuntimeError):
     """The GPU that was asked for cannot be used here."""
@@ -23,12 +26,21 @@ def check_device(device: Any) -> str:
             f"device={name!r} needs PyTorch and Triton. "
             'Install them with: pip install "nearkin[gpu]"'
         ) from error
-    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if not triton.knobs.runtime.interpret and int(name[5:] or 0) >= cards:
+    if triton.knobs.runtime.interpret:
+        return name
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if int(name.partition(":")[2] or 0) >= count:
         built = "" if torch.version.cuda else " This build of PyTorch has no CUDA support."
         raise DeviceError(
-            f"device={name!r} was asked for, but PyTorch finds {cards} NVIDIA GPUs.{built} Use "
-            "device='cpu', which gives the same answers."
+            f"device={name!r} was asked for, but PyTorch finds {count} NVIDIA GPUs.{built} "
+            + _USE_THE_CPU
+        )
+    major, minor = torch.cuda.get_device_capability(name)
+    if major < _OLDEST_CAPABILITY:
+        raise DeviceError(
+            f"device={name!r} is a {torch.cuda.get_device_name(name)}, of compute capability "
+            f"{major}.{minor}. nearkin needs {_OLDEST_CAPABILITY}.0 or later: an A100, an RTX 30 "
+            f"series card or newer. {_USE_THE_CPU}"
         )
     return name
 

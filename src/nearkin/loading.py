@@ -20,9 +20,9 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
     device = check_device(device)
     with read_archive(path) as contents:
         if contents["kind"] == "Index":
-            from nearkin.search import Index
+            from nearkin.search import index_from_contents
 
-            return Index.from_contents(contents, device)
+            return index_from_contents(contents, device)
         from nearkin.table.model.serialization import load_model
 
         return load_model(contents, device)

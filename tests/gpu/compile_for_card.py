@@ -14,7 +14,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from nearkin.search.gpu import card, formulas, screen
+from nearkin.search.gpu import coarse_scan, device, distances
+from nearkin.search.metrics.registry import METRICS
 
 launched = []
 run = triton.JITFunction.run
@@ -30,7 +31,7 @@ def pretend(capability, tiles):
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
     triton.runtime.driver.set_active(driver)
-    return card.Card(torch.device("cpu"), tiles, 0)
+    return device.Device(torch.device("cpu"), tiles, 0)
 
 
 def last_launch():
@@ -44,29 +45,31 @@ def last_launch():
     return {"shared": built.metadata.shared, "spilled": spilled, "ptx": built.asm["ptx"]}
 
 
-def screens(pretended):
+def coarse_scans(pretended):
     for width, group in (16, 32), (32, 64), (128, 128), (768, 32):
         halves = torch.zeros((512, width), dtype=torch.float16)
-        screen.lowest_scores(pretended, halves, torch.zeros(512), halves[:1], group)
-        yield f"screen {width}", last_launch()
+        coarse_scan.lowest_scores(pretended, halves, torch.zeros(512), halves[:1], group)
+        yield f"coarse {width}", last_launch()
 
 
 def exact_kernels(pretended):
     queries = torch.zeros((1, 1), dtype=torch.float64)
-    for number, kind in enumerate(formulas.KINDS.values()):
-        formula = formulas.Formula(kind, queries[0] if kind in ("euclidean", "chebyshev") else None)
+    for number, kind in enumerate(dict.fromkeys(spec.gpu for spec in METRICS.values() if spec.gpu)):
+        formula = distances.GpuFormula(
+            kind, queries[0] if kind in ("euclidean", "chebyshev") else None
+        )
         panels = torch.zeros((16, 1, 32), dtype=(torch.float32, torch.float64)[number % 2])
         stored, group = (
             (pretended, formula, panels, torch.ones(512, dtype=torch.bool)),
             32 << number % 3,
         )
-        formulas.lowest_keys(*stored, queries, group)
+        distances.lowest_keys(*stored, queries, group)
         yield f"{kind} first", last_launch()
-        formulas.keys_in_groups(*stored, queries, queries.long(), group)
+        distances.keys_in_groups(*stored, queries, queries.long(), group)
         yield f"{kind} second", last_launch()
 
 
-hopper = pretend(90, card.ROOMY_TILES)
-results = {"hopper": dict([*screens(hopper), *exact_kernels(hopper)])}
-results["ada"] = dict(screens(pretend(89, card.SMALL_TILES)))
+hopper = pretend(90, device.LARGE_TILES)
+results = {"hopper": dict([*coarse_scans(hopper), *exact_kernels(hopper)])}
+results["ada"] = dict(coarse_scans(pretend(89, device.SMALL_TILES)))
 json.dump(results, sys.stdout)

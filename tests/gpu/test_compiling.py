@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nearkin.search.metrics.formulas import BOOST, UNDERFLOWING
+from nearkin.kernels.distances import RESCALE, UNDERFLOW_LIMIT
 
 
 def test_kernels_compile_to_tensor_cores_and_to_unfused_float64(gpu):
@@ -22,13 +22,13 @@ def test_kernels_compile_to_tensor_cores_and_to_unfused_float64(gpu):
         for name, built in cards[card].items():
             assert built["shared"] <= shared_limit
             assert built["spilled"] <= 16
-            if name.startswith("screen"):
+            if name.startswith("coarse"):
                 assert multiplying in built["ptx"]
             else:  # ".rn" also forbids the assembler to fuse them
                 used = set(
                     re.findall(r"\b(?:add|sub|mul|mad|fma|div|rcp|r?sqrt)\S*f64", built["ptx"])
                 )
                 assert used <= {f"{each}.rn.f64" for each in ("add", "sub", "mul", "div", "sqrt")}
-    for constant in BOOST, 1 / BOOST, UNDERFLOWING:
+    for constant in RESCALE, 1 / RESCALE, UNDERFLOW_LIMIT:
         spelled = struct.pack(">d", constant).hex().upper()
         assert spelled in cards["hopper"]["euclidean second"]["ptx"]

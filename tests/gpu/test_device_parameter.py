@@ -14,6 +14,7 @@ from scipy import sparse
 
 import nearkin
 from nearkin import neighbors
+from nearkin.devices import check_device
 from nearkin.impute import KNNImputer
 
 
@@ -54,11 +55,11 @@ def test_a_tensor_that_numpy_cannot_hold(gpu, tensor, rng):
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "f2", "i4"])
 def test_narrow_tensors_are_widened_a_block_at_a_time(gpu, tensor, rng, dtype):
-    from nearkin.search.gpu.intake import as_tensor_rows
+    from nearkin.search.gpu.validation import check_tensor_rows
 
     X = rng.integers(0, 3, (50, 4)).astype(dtype)
     rows = tensor(X)
-    assert as_tensor_rows(rows, "X", False).data_ptr() == rows.data_ptr()
+    assert check_tensor_rows(rows, "X", False).data_ptr() == rows.data_ptr()
     found = nearkin.Index(rows, device=gpu).query(rows, 3)
     assert_nearest([each.cpu().numpy() for each in found], ranked(X, X))
 
@@ -171,9 +172,9 @@ def test_drop_ins(gpu, tensor, rng, name, options, method):
 
 def test_the_imputer_graphs_and_trees(gpu, tensor, rng):
     X = rng.normal(size=(70, 3))
-    holed = np.where(rng.random(X.shape) < 0.4, np.nan, X)
+    incomplete = np.where(rng.random(X.shape) < 0.4, np.nan, X)
     assert_array_equal(
-        KNNImputer(device=gpu).fit_transform(holed), KNNImputer().fit_transform(holed)
+        KNNImputer(device=gpu).fit_transform(incomplete), KNNImputer().fit_transform(incomplete)
     )
     assert (
         neighbors.kneighbors_graph(tensor(X), 3, device=gpu) != neighbors.kneighbors_graph(X, 3)
@@ -216,6 +217,20 @@ def test_no_gpu_is_an_error(gpu, monkeypatch):
     for make in nearkin.Index, lambda X, **options: nearkin.Lookalikes(**options).fit(X):
         with pytest.raises(RuntimeError, match="finds 0 NVIDIA GPUs"):
             make(np.eye(3), device=gpu)
+
+
+@pytest.mark.parametrize(("capability", "refused"), [((7, 5), True), ((8, 0), False)])
+def test_a_card_older_than_the_a100_is_refused(gpu, monkeypatch, capability, refused):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.cuda.get_device_capability", {"cuda:1": capability}.get)
+    monkeypatch.setattr("torch.cuda.get_device_name", {"cuda:1": "Tesla T4"}.get)
+    if refused:
+        with pytest.raises(RuntimeError, match=r"Tesla T4, of compute capability 7\.5.*A100"):
+            nearkin.Index(np.eye(3), device="cuda:1")
+    else:
+        assert check_device("cuda:1") == "cuda:1"
 
 
 def test_a_missing_extra_is_named(monkeypatch):

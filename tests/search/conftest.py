@@ -1,44 +1,70 @@
 import pytest
+from inspecting import backend_of
+from scipy import sparse
 
 from nearkin import Index
-from nearkin.search import auto
-from nearkin.search.engines.direct import DirectScan
-from nearkin.search.engines.scores import codings_for
-from nearkin.search.engines.screened import ScreenedScan
-from nearkin.search.stored import scattered
+from nearkin.arrays import golden_ratio_order
+from nearkin.search.cpu import planner
+from nearkin.search.cpu.flat import FlatEngine
+from nearkin.search.cpu.quantized import QuantizedEngine
+from nearkin.search.metrics.registry import find_spec
 
-ENGINES = ["kd_tree", "ball_tree", "direct", "coarsest screen", "finest screen"]
+DENSE_ENGINES = ["kd_tree", "ball_tree", "flat", "quantized coarsest", "quantized finest"]
+CPU_ENGINES = [*DENSE_ENGINES, "inverted"]
 
 
-@pytest.fixture(params=[*ENGINES, "numpy", "gpu"])
-def build(request, monkeypatch):
-    """Make an `Index` on each engine in turn, even where `brute` would take another scan."""
-    if request.param == "gpu":
+@pytest.fixture(params=[*CPU_ENGINES, "numpy", "gpu"])
+def engine(request):
+    """Name each way of searching in turn."""
+    return request.param
+
+
+@pytest.fixture
+def is_cpu_engine(engine):
+    return engine in CPU_ENGINES
+
+
+@pytest.fixture
+def is_dense_engine(engine):
+    return engine in DENSE_ENGINES
+
+
+@pytest.fixture
+def build(engine, request, monkeypatch):
+    """Make an `Index` on that engine, even where `brute` would take another scan."""
+    if engine == "gpu":
         return request.getfixturevalue("build_on_gpu")
-    if request.param == "numpy":
-        monkeypatch.setattr("nearkin.search.deferred.ALLOWANCE.left", 1e30)
+    if engine == "numpy":
+        monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 1e30)
         return Index
-    if request.param.endswith("tree"):
-        return lambda X, *args, **options: Index(X, *args, algorithm=request.param, **options)
 
-    def forced_scan(source, metric, work, _codings):
-        threads = work.threads
-        stored = source.store(scattered(len(source.table)), threads)
-        if request.param == "direct":
-            return DirectScan(stored, metric, threads)
-        codings = codings_for(metric.gauge.estimator, stored.columns)
-        if len(codings) < (2 if request.param == "finest screen" else 1):
-            pytest.skip("no such screen for this metric on this processor")
-        return ScreenedScan(stored, metric, codings[request.param == "finest screen"], threads)
+    def forced_scan(rows, metric, batch, scans, tree_work):
+        storage = rows.store(golden_ratio_order(len(rows.table)), batch.threads)
+        if engine == "flat":
+            return planner.Plan(FlatEngine.build(storage, metric, batch.threads), tree_work)
+        formats, choice = scans[:-1], int(engine == "quantized finest")
+        if choice >= len(formats):
+            pytest.skip("no such codes for this metric on this processor")
+        built = QuantizedEngine.build(storage, metric, formats[choice], batch.threads)
+        return planner.Plan(built, tree_work)
 
-    monkeypatch.setattr(auto, "_build_scan", forced_scan)
-    return lambda X, *args, **options: Index(X, *args, algorithm="brute", **options)
+    def build(X, metric="euclidean", **options):
+        if engine == "inverted":
+            if not find_spec(metric).sparse_factory or options.get("metric_params"):
+                pytest.skip("sparse rows have no such metric")
+            X = sparse.csr_array(X)
+        index = Index(X, metric, engine if engine.endswith("tree") else "brute", **options)
+        assert backend_of(index).engine.name == engine.split()[0]
+        return index
+
+    monkeypatch.setattr(planner, "_plan_scan", forced_scan)
+    return build
 
 
 @pytest.fixture
 def build_on_gpu(gpu):
     def build(X, metric="euclidean", **options):
-        if callable(metric) or metric in ("minkowski", "mahalanobis", "haversine"):
+        if not find_spec(metric).gpu:
             pytest.skip("a GPU has no such metric")
         return Index(X, metric, device=gpu, **options)
 

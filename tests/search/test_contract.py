@@ -1,13 +1,17 @@
 """One contract for every engine: the oracle's answer, to the last bit."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from inspecting import choice_of
+from inspecting import backend_of
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_nearest, assert_within, ranked
+
+from nearkin.search import index_from_contents, index_to_contents
 
 WEIGHTS = np.array([1, 0, 3, 0.25, 1e-3, 40])
 METRICS = {
@@ -31,7 +35,7 @@ METRICS = {
 def awkward_tables(rng, rows, columns):
     normal = rng.normal(size=(rows, columns))
     yield normal
-    yield rng.integers(-1, 2, normal.shape) * 1.0  # ties, twins and rows of zeros
+    yield rng.integers(-1, 2, normal.shape) * 1.0  # ties, duplicates and rows of zeros
     yield np.round(normal * 0.3 + 5, 1)  # sums that differ only in their last bits
     yield normal + np.r_[1.7e9, np.zeros(columns - 1)]
     yield normal[rng.integers(0, 5, rows)] + 1e-9 * normal
@@ -114,7 +118,7 @@ def test_differences_whose_squares_underflow(build):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_a_self_query_leaves_out_its_own_row_and_not_its_twins(build, rng, metric):
+def test_a_self_query_leaves_out_its_own_row_and_not_its_duplicates(build, rng, metric):
     for X in (rng.normal(size=(300, 3)), rng.integers(0, 2, (1100, 2)) * 1.0):
         index, expected = build(X, metric), ranked(X, None, metric)
         for k in (1, 15, 16, len(X) - 1):
@@ -122,12 +126,12 @@ def test_a_self_query_leaves_out_its_own_row_and_not_its_twins(build, rng, metri
         assert_within(index.query_radius(None, 0.5), expected, 0.5)
 
 
-def test_masses_of_duplicates_are_stored_once_and_answered_by_row(build, rng):
+def test_masses_of_duplicates_are_stored_once_and_answered_by_row(build, is_dense_engine, rng):
     X = np.r_[rng.integers(0, 3, (9000, 2)), rng.normal(size=(300, 2))][rng.permutation(9300)]
     Q = np.r_[X[:5], [[0.5, 0.5], [1.5, 1]]]
     index, expected = build(X), ranked(X, Q)
-    if hasattr(choice_of(index), "engine"):
-        assert len(choice_of(index).engine.stored.rows) == 309
+    if is_dense_engine:
+        assert len(backend_of(index).engine.storage.rows) == 309
     for k in (3, 2500, len(X)):
         assert_nearest(index.query(Q, k), expected)
     assert_within(index.query_radius(Q, 1), expected, 1)
@@ -141,27 +145,46 @@ def test_threads_batches_and_query_order_change_nothing(build, rng):
     assert_nearest((alone[0][:40], alone[1][:40]), ranked(X, Q[:40]))
 
 
-def test_a_few_queries_share_out_the_rows(build, rng, monkeypatch):
-    monkeypatch.setattr("nearkin.search.running.WORTH_A_THREAD", 1)
+def test_a_few_queries_share_out_the_rows(build, is_cpu_engine, rng, monkeypatch):
+    if not is_cpu_engine:
+        pytest.skip("only the CPU's kernels share work among threads")
+    monkeypatch.setattr("nearkin.search.cpu.backend.WORTH_A_THREAD", 1)
     X = rng.integers(0, 4, (9000, 8)) * 1.0
     Q = np.r_[X[:2] + 0.5, [[1e9] * 8]]
     index, expected = build(X, n_jobs=3), ranked(X, Q)
-    if not hasattr(choice_of(index), "engine"):
-        pytest.skip("only the CPU's kernels share work among threads")
-    shares, search = [], choice_of(index).engine.search
-    monkeypatch.setattr(
-        choice_of(index).engine, "search", lambda job: (shares.append(job.share), search(job))
-    )
+    engine = backend_of(index).engine
+    shares, search = [], engine.search
+    monkeypatch.setattr(engine, "search", lambda task: (shares.append(task.share), search(task)))
     assert_nearest(index.query(Q, 20), expected)
     assert sorted(shares) == [(0, 3), (1, 3), (2, 3)]
     assert_within(index.query_radius(Q, 1.5), expected, 1.5)
 
 
 def test_radius_answers_of_very_different_sizes(build, rng, monkeypatch):
-    monkeypatch.setattr("nearkin.search.radius._ROOM", 1 << 12)
+    monkeypatch.setattr("nearkin.search.radius._ROUND_RESULTS", 1 << 12)
     X = np.r_[rng.normal(size=(900, 2)) * 1e-3, rng.uniform(1, 9, (900, 2))]
     Q = np.r_[rng.uniform(-9, 9, (300, 2)), X[:3]]
     assert_within(build(X).query_radius(Q, 0.2), ranked(X, Q), 0.2)
+
+
+@pytest.mark.parametrize("name", ["euclidean", "weighted euclidean", "manhattan", "cosine"])
+def test_an_engine_takes_back_its_arrays_and_builds_nothing(
+    build, is_cpu_engine, rng, name, monkeypatch
+):
+    metric, params = METRICS[name]
+    for table in awkward_tables(rng, 1300, 6):
+        X, Q = table[20:], table[:20]
+        index = build(X, metric, metric_params=params)
+        sent = pickle.dumps(index_to_contents(index, with_engine=True))
+        assert b"nearkin" not in sent  # so it holds only arrays and plain values
+        with monkeypatch.context() as patch:
+            if is_cpu_engine:
+                patch.delattr("nearkin.search.cpu.backend.plan_index")
+                patch.setattr(type(backend_of(index).engine), "build", None)
+            copy = index_from_contents(pickle.loads(sent), index.device)
+        assert_nearest(copy.query(Q, 9), ranked(X, Q, metric, **params))
+        assert_array_equal(copy.add(index.stored_rows()[:2]), [1280, 1281])
+        assert_nearest(copy.query(Q, 9), ranked(np.r_[X, X[:2]], Q, metric, **params))
 
 
 def test_no_queries(build):

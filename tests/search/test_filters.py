@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from inspecting import choice_of
+from inspecting import backend_of, engine_for
 from oracle import assert_nearest, assert_within, ranked
 from scipy import sparse
 
@@ -40,7 +40,7 @@ def test_a_strict_mask_on_a_large_batch_gets_an_engine_of_its_own(rng):
     X, Q, allowed = rng.normal(size=(50_000, 3)), rng.normal(size=(9000, 3)), np.zeros(50_000, bool)
     allowed[::1000] = True
     index = Index(X)
-    assert len(choice_of(index).among(allowed).engine_for(len(Q), 5, 1).stored.rows) == 50
+    assert len(engine_for(backend_of(index).restricted(allowed), len(Q), 5).storage.rows) == 50
     distances, rows = ranked(X[allowed], Q)
     assert_nearest(index.query(Q, 5, allowed=allowed), (distances, rows * 1000))
 

@@ -17,10 +17,11 @@ from oracle import assert_nearest, ranked
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from nearkin import Index
+from nearkin.kernels.registry import load_compiler
 from nearkin.parallel import ForkSafeLock, one_blas_thread
-from nearkin.search import transit
-from nearkin.search.engines.costs import Costs
-from nearkin.search.holdings import Holdings
+from nearkin.search import index_from_contents, index_to_contents
+from nearkin.search.cpu.cost_model import CostModel
+from nearkin.search.segments import SegmentSet
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork")
 PATIENCE = 120  # seconds after which a wait counts as a hang
@@ -79,14 +80,14 @@ def test_the_forking_thread_keeps_its_own_lock():
 
 @posix
 @pytest.mark.parametrize("sent", [False, True])
-@pytest.mark.parametrize(("owner", "step"), [(Costs, "of"), (Holdings, "with_rows")])
+@pytest.mark.parametrize(("owner", "step"), [(CostModel, "of"), (SegmentSet, "with_rows")])
 def test_a_child_forked_during_an_update_has_the_rows_from_before(
     owner, step, sent, rng, monkeypatch
 ):
-    monkeypatch.setattr("nearkin.search.deferred.ALLOWANCE.left", 0)
+    monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 0)
     X, lost, more = rng.normal(size=(3, 50, 3))
     index = Index(X, algorithm="kd_tree")
-    index = transit.unpacked(transit.packed(index)) if sent else index
+    index = index_from_contents(index_to_contents(index, with_engine=True)) if sent else index
     reached, resume, original = threading.Event(), threading.Event(), getattr(owner, step)
 
     def paused(*arguments):
@@ -116,6 +117,7 @@ def test_a_child_forked_during_an_update_has_the_rows_from_before(
 @posix
 @pytest.mark.parametrize("lock", [global_compiler_lock, ffi.lib._lock], ids=["numba", "llvm"])
 def test_a_child_forked_during_a_compile_can_compile(lock):
+    load_compiler()
     started = threading.Event()
 
     def compile_slowly():

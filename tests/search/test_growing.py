@@ -38,7 +38,8 @@ class Growing(RuleBasedStateMachine):
 
     @rule(count=st.sampled_from([0, 1, 5, 70, 600]), room=st.sampled_from([8, 1000]))
     def add(self, count, room):
-        more, self.index._build._room = self.draw(count), room
+        more = self.draw(count)
+        self.index._state.config._buffer_capacity = room
         assert_array_equal(self.index.add(self.form(more)), len(self.rows) + np.arange(count))
         self.rows, self.alive = np.r_[self.rows, more], np.r_[self.alive, np.ones(count, bool)]
 

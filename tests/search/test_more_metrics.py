@@ -1,4 +1,4 @@
-"""Metrics without a cheap estimate, users' own metrics, and distances that are given."""
+"""Metrics without a reduced distance, users' own metrics, and distances that are given."""
 
 import pickle
 
@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from nearkin import Index
-from nearkin.search.precomputed import Precomputed
+from nearkin.search import Precomputed
 
 BOOLEAN = ["jaccard", "dice", "sokalsneath", "rogerstanimoto", "russellrao", "yule"]
 
@@ -79,7 +79,7 @@ def test_a_users_metric_that_fails_is_reported(metric):
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "cosine"])
 def test_sparse_rows_give_the_dense_answer_to_the_bit(rng, metric, monkeypatch):
-    monkeypatch.setattr("nearkin.search.running.WORTH_A_THREAD", 1)
+    monkeypatch.setattr("nearkin.search.cpu.backend.WORTH_A_THREAD", 1)
     present = rng.random((9000, 30)) < np.r_[0.4, 0.2, [0.04] * 28]  # two columns are kept dense
     near = (rng.random(30) < 0.3) * (1e9 + rng.normal(size=present.shape))
     for X in (present * rng.normal(size=present.shape), present * np.float32(1), near):

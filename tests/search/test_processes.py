@@ -17,8 +17,8 @@ from oracle import assert_nearest
 
 import nearkin
 from nearkin import Index
+from nearkin.kernels.compiler.dispatch import CPU_FEATURES
 from nearkin.parallel import run_tasks, thread_count
-from nearkin.search.runtime.compiling import CPU_FEATURES
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 TESTS = Path(__file__).parents[1]
@@ -110,7 +110,7 @@ def test_ctrl_c_ends_a_search_and_its_threads_and_the_index_still_works(algorith
 
 
 def test_working_memory_does_not_grow_with_the_batch(rng, monkeypatch):
-    monkeypatch.setattr("nearkin.search.running._ROUND_QUERIES", 1 << 14)
+    monkeypatch.setattr("nearkin.search.cpu.backend._ROUND_QUERIES", 1 << 14)
     index = Index(rng.normal(size=(50_000, 3)), n_jobs=1)
 
     def working(count):
@@ -126,13 +126,13 @@ def test_working_memory_does_not_grow_with_the_batch(rng, monkeypatch):
 
 
 EVERY_KERNEL = """
-    from inspecting import choice_of
-    from nearkin.search.engines import screened, words
-    words._X86 = {x86}
+    from inspecting import backend_of
+    from nearkin.kernels.compiler import dot_products
+    dot_products._X86 = {x86}
     X, Q = rng.normal(size=(20_000, 21)), np.r_[rng.normal(size=(8, 21)), [[1e9] * 21]]
     for metric, algorithm in {cases}:
         index = nearkin.Index(X, metric, algorithm)
-        assert algorithm != "brute" or isinstance(choice_of(index).engine, screened.ScreenedScan)
+        assert algorithm != "brute" or backend_of(index).engine.name == "quantized"
         oracle.assert_nearest(index.query(Q, 20), oracle.ranked(X, Q, metric))
     print("exact")
 """
@@ -154,9 +154,9 @@ def test_narrower_x86_processors(features):
 
 
 COUNT_COMPILES = """
-    from nearkin.search.engines.direct import _scan
+    from nearkin.kernels.flat_scan import scan_panels
     assert nearkin.Index([[0.0], [2.0]], "jaccard").query([[1.5]], 1).indices.item() == 1
-    print(len(_scan.stats.cache_misses))
+    print(len(scan_panels.dispatcher.stats.cache_misses))
 """
 
 
@@ -169,8 +169,11 @@ def installed(tmp_path):
 
 def test_kernels_compile_once_and_again_when_a_helper_changes(installed):
     assert [python(COUNT_COMPILES, installed) for _ in range(2)] == ["1", "0"]
-    with (installed / "nearkin/search/metrics/formulas.py").open("a") as helper:
+    with (installed / "nearkin/kernels/distances.py").open("a") as helper:
         helper.write("# changed\n")
+    assert python(COUNT_COMPILES, installed) == "1"
+    (installed / "nearkin/kernels/more").mkdir()
+    (installed / "nearkin/kernels/more/helper.py").write_text("# in a folder of any name\n")
     assert python(COUNT_COMPILES, installed) == "1"
 
 
@@ -184,11 +187,70 @@ def test_no_writable_cache_folder(installed):
     assert not list(installed.rglob("*.nbi"))
 
 
-def test_importing_nearkin_loads_no_compiler():
-    assert (
-        python("import sys; print('numba' in sys.modules, 'sklearn' in sys.modules)")
-        == "False False"
-    )
+def test_importing_nearkin_and_searching_a_small_table_load_no_compiler():
+    code = """
+        import sys
+        nearkin.Index(rng.normal(size=(300, 4))).query(None, 3)
+        print(sorted({"numba", "llvmlite", "sklearn"} & set(sys.modules)))
+    """
+    assert python(code) == "[]"
+
+
+@posix
+def test_a_child_forked_while_the_compiler_is_being_imported_can_search():
+    code = """
+        import os, signal, sys, threading, time, warnings
+        X, Index = rng.normal(size=(100, 2)), nearkin.Index
+        thread = threading.Thread(target=Index, args=(X, "euclidean", "kd_tree"))
+        thread.start()
+        while "numba" not in sys.modules:
+            time.sleep(0.001)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if os.fork() == 0:
+            signal.alarm(300)
+            oracle.assert_nearest(Index(X, algorithm="kd_tree").query(X, 2), oracle.ranked(X, X))
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert python(code) == "0"
+
+
+def test_raw_loads_and_stores_can_be_bounds_checked():
+    code = """
+        from nearkin.kernels import simd
+        from nearkin.kernels.registry import kernel
+
+        @kernel
+        def touch(array, offset, way):
+            lanes = simd.lane_indices(np.int64, 4)
+            if way == 0:
+                simd.store(array, 0, simd.read(array, offset))
+            elif way == 1:
+                simd.store(array, offset, 1.0)
+            elif way == 2:
+                simd.store(array, 0, simd.load(array, offset, 4))
+            elif way == 3:
+                simd.store(array, offset, simd.splat(1.0, 4))
+            elif way == 4:
+                simd.store(array, 0, simd.masked_load(array, offset, lanes < 2))
+            elif way == 5:
+                simd.store(array, 0, simd.gather(array, lanes * 2, offset))
+            else:
+                simd.store(array, 0, simd.gather_transposed(array, lanes, offset))
+
+        def allowed(way, offset):
+            try:
+                touch(np.zeros(40)[10:30], offset, way)
+            except IndexError:
+                return False
+            return True
+
+        for way in range(7):
+            offsets = [offset for offset in range(-5, 25) if allowed(way, offset)]
+            print(offsets[0], offsets[-1], end="; ")
+    """
+    expected = "0 19; 0 19; 0 16; 0 16; 0 18; 0 13; 0 13;"
+    assert python(code, NUMBA_BOUNDSCHECK="1") == expected
 
 
 @posix

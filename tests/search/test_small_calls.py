@@ -4,24 +4,24 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from inspecting import choice_of
+from inspecting import backend_of, prepared_queries
 from oracle import assert_nearest, ranked
 
 from nearkin import Index
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
-def test_repeated_small_calls(build, rng, metric):
+def test_repeated_small_calls(build, is_dense_engine, rng, metric):
     X, Q = rng.normal(size=(700, 9)), rng.normal(size=(24, 2, 9))
-    Q[20, 1], Q[21] = 1e7, 1e60  # one that a screen gives up, and some that need the full checks
+    Q[20, 1], Q[21] = 1e7, 1e60  # one that codes cannot serve, and some that need the full checks
     index = build(X, metric)
     answers = [index.query(pair, 3) for pair in Q]
-    assert bool(index._holdings.desks._free) == hasattr(choice_of(index), "engine")
+    assert bool(prepared_queries(index)) == is_dense_engine
     for pair, found in zip(Q, answers, strict=True):
         assert_nearest(found, ranked(X, pair, metric))
 
 
-def test_a_desk_refuses_what_the_long_way_does(rng):
+def test_a_prepared_query_refuses_what_the_long_way_does(rng):
     index = Index(rng.normal(size=(50, 2)), "cosine")
     for _ in range(9):
         index.query(np.ones((1, 2)), 1), index.query(np.ones((1, 2), int), 1)
@@ -36,19 +36,19 @@ def test_a_desk_refuses_what_the_long_way_does(rng):
 
 
 def test_queries_between_adds_see_every_row(rng, monkeypatch):
-    monkeypatch.setattr("nearkin.search.building.Builder.recent_room", lambda _: 25)
+    monkeypatch.setattr("nearkin.search.config.IndexConfig.buffer_capacity", lambda _: 25)
     X, Q = rng.integers(0, 9, (2, 150, 2))
     index, served = Index(X[:30]), 0
     for count in range(31, len(X)):
         index.add(X[count - 1 : count])
         if count % 60 == 0:
-            assert len(index.ids) == count  # which gives the recent rows an engine
-        served += bool(index._holdings.desks._free)
+            assert len(index.ids) == count  # which flushes the write buffer
+        served += bool(prepared_queries(index))
         assert_nearest(index.query(Q[[count]], 4), ranked(X[:count], Q[[count]]))
     assert served
 
 
-def test_a_desk_does_not_outlast_an_update(rng):
+def test_a_prepared_query_does_not_outlast_an_update(rng):
     index, query = Index(1 + rng.random((50, 2))), np.zeros((1, 2))
     for _ in range(3):
         (added,) = index.add(query)
@@ -57,7 +57,7 @@ def test_a_desk_does_not_outlast_an_update(rng):
         assert all(index.query(query, 1).distances.item() > 1 for _ in range(20))
 
 
-def test_threads_do_not_share_a_desk(rng):
+def test_threads_do_not_share_a_prepared_query(rng):
     X, Q = rng.normal(size=(3000, 3)), rng.normal(size=(2000, 3))
     index = Index(X)
     with ThreadPoolExecutor(4) as pool:
@@ -69,12 +69,12 @@ def test_threads_do_not_share_a_desk(rng):
     "metric", ["cosine", "correlation", "canberra", "braycurtis", "nan_euclidean"]
 )
 def test_a_small_index_takes_up_its_engine_without_changing_a_bit(rng, monkeypatch, metric):
-    monkeypatch.setattr("nearkin.search.deferred.ALLOWANCE.left", 1e9)
+    monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 1e9)
     X = np.float32(rng.integers(-1, 3, (600, 3)) * rng.choice([1, 0.3], (600, 1)))
     X[::7, 1:] = np.nan if metric == "nan_euclidean" else 0
     index, allowed = Index(X, metric), rng.random(600) < 0.5
     before = index.query(None, 200, allowed=allowed)
-    assert not choice_of(index).built
-    monkeypatch.setattr("nearkin.search.deferred.ALLOWANCE.left", 1)
+    assert not backend_of(index).built
+    monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 1)
     assert_nearest(index.query(None, 200, allowed=allowed), before)
-    assert choice_of(index).built
+    assert backend_of(index).built

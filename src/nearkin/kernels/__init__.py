@@ -1,1 +1,12 @@
-"""All compiled code."""
+"""All code that is compiled for the CPU.
+
+Kernels are plain Python, declared through `registry` and written with the primitives of `simd`.
+Importing them does not import Numba: `compiler` does, when the first kernel is called.
+
+Kernels never allocate. They read and write their arguments, which are arrays, numbers and named
+tuples of those. In a search, the order of arithmetic is the one written.
+
+A search kernel computes a *reduced distance* (`reduced_distances`) for each row that it cannot
+skip, and pushes the rows that pass a threshold (`error_bounds`) onto the query's `candidates`.
+`refine` then computes the exact distance (`distances`) of the few that remain, and sorts them.
+"""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search.runtime.compiling import inline, loose_kernel
+from nearkin.kernels.registry import fast_math_kernel, inline
 
 Singles = NDArray[np.float32]
 Integers = NDArray[np.int32]
@@ -39,7 +39,7 @@ def _decay(distance: np.float32) -> np.float32:
     return value
 
 
-@loose_kernel
+@fast_math_kernel
 def vote(
     products: Singles,
     queries: Side,
@@ -92,7 +92,7 @@ def vote(
             votes.mismatch_gradients[query, category] = gradient
 
 
-@loose_kernel
+@fast_math_kernel
 def warp(heights: Singles, lines: Integers, onward: Singles, points: Singles) -> None:
     """Write each number's height, between those of its knots, into the first axes."""
     for row in range(len(points)):
@@ -102,7 +102,7 @@ def warp(heights: Singles, lines: Integers, onward: Singles, points: Singles) ->
             points[row, number] = low + (high - low) * onward[row, number]
 
 
-@loose_kernel
+@fast_math_kernel
 def unwarp(gradients: Singles, lines: Integers, onward: Singles, height_gradients: Singles) -> None:
     """Add the gradients in the first axes of points to the gradients in the heights of knots."""
     for row in range(len(gradients)):

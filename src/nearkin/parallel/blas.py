@@ -70,5 +70,5 @@ def _forget_other_threads() -> None:
         _restore_process()
 
 
-hold_across_forks(_lock)  # so that a child never inherits a limit that is not yet recorded
+hold_across_forks([_lock])  # so that a child never inherits a limit that is not yet recorded
 in_forked_child(_forget_other_threads)

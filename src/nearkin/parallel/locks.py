@@ -9,7 +9,7 @@ state that is unusable while it is being changed.
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -44,17 +44,22 @@ def in_forked_child(action: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=action)
 
 
-def hold_across_forks(lock: AbstractContextManager[Any]) -> None:
-    """Make every later fork wait for a re-entrant `lock`, and release it on both sides.
+def hold_across_forks(locks: Sequence[AbstractContextManager[Any]]) -> None:
+    """Make every later fork take these re-entrant locks in order, and release them on both sides.
 
-    A fork takes such locks in the reverse of the order in which they were passed here.
+    Whoever holds the first may add others to the list.
     """
 
+    def acquire() -> None:
+        for lock in locks:
+            lock.__enter__()
+
     def release() -> None:
-        lock.__exit__(None, None, None)
+        for lock in reversed(locks):
+            lock.__exit__(None, None, None)
 
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
+        os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)
 
 
 def _free_orphaned_locks() -> None:

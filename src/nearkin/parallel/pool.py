@@ -14,9 +14,8 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 import joblib  # not on first use, when a fork could leave its import lock held
-import numpy as np
-from numpy.typing import NDArray
 
+from nearkin.arrays import Array
 from nearkin.parallel.locks import in_forked_child
 
 Task = TypeVar("Task")
@@ -63,17 +62,17 @@ def run_tasks(
     work: Callable[[Task], Result],
     tasks: Sequence[Task],
     threads: int,
-    stop: NDArray[np.uint8] | None = None,
+    cancelled: Array | None = None,
     *,
     brief: bool = True,
 ) -> list[Result]:
     """Return `work(task)` for each task, using up to `threads` threads.
 
-    If their kernels are `brief`, the calling thread takes its share. Otherwise it only waits, so
-    that Ctrl-C reaches it at once. Any error raises the flag `stop`, which kernels poll.
+    If the tasks' kernels are `brief`, the calling thread is one of those. Otherwise it only waits,
+    so that Ctrl-C reaches it at once. Any error sets the flag `cancelled`, which kernels poll.
     """
-    helpers = min(threads, len(tasks)) - brief
-    if helpers <= 0:
+    workers = min(threads, len(tasks)) - (1 if brief else 0)
+    if workers <= 0:
         return [work(task) for task in tasks]
 
     pending = deque(enumerate(tasks))
@@ -89,16 +88,16 @@ def run_tasks(
             results[number] = work(task)
 
     try:
-        for _ in range(helpers):
-            _Worker.hire().inbox.put((drain, reports))
+        for _ in range(workers):
+            _Worker.acquire().inbox.put((drain, reports))
         if brief:
             drain()
-        for _ in range(helpers):
+        for _ in range(workers):
             _await(reports)
     except BaseException:
         pending.clear()
-        if stop is not None:
-            stop[0] = 1
+        if cancelled is not None:
+            cancelled[0] = 1
         raise
     return results
 
@@ -124,7 +123,7 @@ class _Worker(threading.Thread):
         self.start()
 
     @classmethod
-    def hire(cls) -> "_Worker":
+    def acquire(cls) -> "_Worker":
         try:
             return _idle.pop()
         except IndexError:

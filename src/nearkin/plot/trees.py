@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle, Patch, Rectangle
 
 from nearkin.plot import style
+from nearkin.plot.tree_walk import leaves_of
 from nearkin.search import Index
-from nearkin.search.anatomy import leaves_of
 
 
 def tree(

@@ -3,25 +3,47 @@
 Other packages import only the names below.
 """
 
-from nearkin.search.asking import check_k, check_mask, check_radii
-from nearkin.search.index import EstimatorIndex, Index
-from nearkin.search.metrics.catalogue import METRIC_NAMES
+from nearkin.search.bounding_box import BoundingBox
+from nearkin.search.config import IndexConfig
+from nearkin.search.index import (
+    EstimatorIndex,
+    Index,
+    index_from_contents,
+    index_to_contents,
+    tree_of,
+)
+from nearkin.search.metrics import covariance
+from nearkin.search.metrics.registry import METRIC_NAMES
 from nearkin.search.precomputed import Precomputed
 from nearkin.search.results import (
+    Hits,
     Neighbors,
+    collect_hits,
     leave_out,
     leave_out_own_rows,
+    merge_hits,
     merge_top_k,
     split_by_query,
     top_k_order,
 )
-from nearkin.search.validation import LARGEST_VALUE, check_nothing_lost, check_rows, check_shape
+from nearkin.search.validation import (
+    LARGEST_VALUE,
+    check_k,
+    check_mask,
+    check_nothing_lost,
+    check_radii,
+    check_rows,
+    check_shape,
+)
 
 __all__ = [
     "LARGEST_VALUE",
     "METRIC_NAMES",
+    "BoundingBox",
     "EstimatorIndex",
+    "Hits",
     "Index",
+    "IndexConfig",
     "Neighbors",
     "Precomputed",
     "check_k",
@@ -30,9 +52,15 @@ __all__ = [
     "check_radii",
     "check_rows",
     "check_shape",
+    "collect_hits",
+    "covariance",
+    "index_from_contents",
+    "index_to_contents",
     "leave_out",
     "leave_out_own_rows",
+    "merge_hits",
     "merge_top_k",
     "split_by_query",
     "top_k_order",
+    "tree_of",
 ]

@@ -5,27 +5,29 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import Matrix, is_sparse
 from nearkin.parallel import thread_count
-from nearkin.search.asking import check_k, check_mask, check_radii
-from nearkin.search.exhaustive import Exhaustive
-from nearkin.search.request import Request
-from nearkin.search.results import Neighbors
-from nearkin.search.validation import is_sparse
+from nearkin.search.distance_matrix import DistanceMatrixSearch
+from nearkin.search.query import Query
+from nearkin.search.results import Neighbors, collect_hits, leave_out_own_rows
+from nearkin.search.validation import check_k, check_mask, check_radii
 
-_BLOCK_VALUES = 1 << 20
+_BLOCK_VALUES = 1 << 20  # distances that a thread holds at once: 8 MB
 
 
 class Precomputed:
     """Rows whose distances are given, or come from `pairwise(queries, rows)` a block at a time.
 
-    Without `pairwise`, a query is itself a line of distances to the stored rows. If it is sparse,
+    Without `pairwise`, a query is itself a row of distances to the stored rows. If it is sparse,
     only its stored entries, zeros included, can be neighbours.
     """
 
     def __init__(
-        self, X: Any, n_jobs: int | None, pairwise: Callable[..., Any] | None = None
+        self, X: Matrix, n_jobs: int | None, pairwise: Callable[..., Matrix] | None = None
     ) -> None:
-        self._table, self.n_jobs, self._pairwise = X.copy(), n_jobs, pairwise
+        self.n_jobs = n_jobs
+        self._table = X.copy()
+        self._pairwise = pairwise
 
     def __len__(self) -> int:
         return self._table.shape[0]
@@ -34,31 +36,31 @@ class Precomputed:
     def shape(self) -> tuple[int, int]:
         return self._table.shape
 
-    def stored_rows(self) -> Any:
+    def stored_rows(self) -> Matrix:
         return self._table.copy()
 
-    def query(self, Q: Any, k: int, *, allowed: Any = None) -> Neighbors:
+    def query(self, Q: Matrix | None, k: int, *, allowed: Any = None) -> Neighbors:
         """Return the `k` nearest, padded with infinity and -1 where a query has fewer."""
         k = check_k(k, len(self), own_row_left_out=Q is None)
-        request = self._request(Q)
-        return Neighbors(*self._among(allowed, request).nearest(request, k, self._threads()))
+        search, query = self._prepare(Q, allowed)
+        if Q is not None:
+            return search.search(query._replace(k=k))
+        found = search.search(query._replace(k=k + 1))
+        return Neighbors(*leave_out_own_rows(np.arange(len(self)), *found))
 
-    def query_radius(self, Q: Any, r: Any, *, allowed: Any = None) -> Neighbors:
-        request = self._request(Q)
-        request = request._replace(radii=check_radii(r, request.size))
-        return Neighbors(*self._among(allowed, request).within(request, self._threads()))
+    def query_radius(self, Q: Matrix | None, r: Any, *, allowed: Any = None) -> Neighbors:
+        search, query = self._prepare(Q, allowed)
+        parts = search.search_radius(query._replace(radii=check_radii(r, query.size)))
+        return collect_hits(parts, query.size, np.arange(len(self)) if Q is None else None)
 
-    def _request(self, Q: Any) -> Request:
-        return Request(self._table, own_rows=np.arange(len(self))) if Q is None else Request(Q)
-
-    def _among(self, allowed: Any, request: Request) -> Exhaustive:
+    def _prepare(self, Q: Matrix | None, allowed: Any) -> tuple[DistanceMatrixSearch, Query]:
+        threads = 1 if self._pairwise else thread_count(self.n_jobs)
+        query = Query(self._table if Q is None else Q, threads=threads)
         width = len(self)
-        if self._pairwise is None and is_sparse(request.table):
-            width = request.table.nnz // max(request.size, 1) + 1
-        return Exhaustive(self._lines_of, _BLOCK_VALUES // width, check_mask(allowed, len(self)))
+        if self._pairwise is None and is_sparse(query.table):
+            width = query.table.nnz // max(query.size, 1) + 1
+        mask = check_mask(allowed, len(self))
+        return DistanceMatrixSearch(self._distances_of, _BLOCK_VALUES // width, mask), query
 
-    def _lines_of(self, queries: Any) -> Any:
+    def _distances_of(self, queries: Matrix) -> Matrix:
         return queries if self._pairwise is None else self._pairwise(queries, self._table)
-
-    def _threads(self) -> int:
-        return 1 if self._pairwise else thread_count(self.n_jobs)

@@ -1,68 +1,53 @@
-"""Radius queries, as nearest-neighbour queries with a largest distance.
+"""Radius queries, as k-nearest queries with a largest distance.
 
-Each query gets room for some number of answers, guessed from a few pilot queries. One that fills
-its room is asked again with more. So every engine serves both kinds of query with one kernel.
+Each query gets a k, guessed from a few pilot queries. One that fills its k places is asked again
+with more. So every engine serves both kinds of query with one kernel.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nearkin.arrays import Array, Longs, golden_ratio_order
 from nearkin.parallel import block_slices
-from nearkin.search.collecting.batch import Found
-from nearkin.search.collecting.ordering import split_lines
-from nearkin.search.request import Request
-from nearkin.search.stored import scattered
+from nearkin.search.query import Query
+from nearkin.search.results import Hits, Neighbors
 
-_ROOM = 1 << 21  # answers held at once, over all the queries of a round: 32 MB
-_LEAST_ROOM = 32
-_GROWTH = 8
+_ROUND_RESULTS = 1 << 21  # held at once, over all the queries of a round: 32 MB
+_LEAST_K = 32
+_GROWTH = 8  # so that the searches that overflowed cost little beside the last
 _PILOTS = 24
 
-Nearest = Callable[[Request, int], Found]
-Maker = Callable[[int, int], Nearest]  # for so many queries, with about so many answers each
+# A k-nearest search that writes how many rows each query found. It need not pad the results.
+CountingSearch = Callable[[Query, Longs], Neighbors]
 
 
-class _Answers(NamedTuple):
-    distances: NDArray[np.object_]
-    rows: NDArray[np.object_]
+def search_by_growing_k(
+    search_for: Callable[[int, int], CountingSearch], stored_rows: int, query: Query
+) -> Iterator[Hits]:
+    """`search_for(queries, k)` gives the search to use for a batch of about that size."""
 
+    def answer(search: CountingSearch, asked: Array, k: int) -> Iterator[Hits]:
+        while len(asked):
+            k = min(k, stored_rows)
+            overflowing = []
+            for block in block_slices(len(asked), _ROUND_RESULTS // k):
+                numbers = asked[block]
+                counts = np.empty(len(numbers), np.int64)
+                distances, rows = search(query.take(numbers)._replace(k=k), counts)
+                is_whole = (counts < k) | (k == stored_rows)
+                overflowing.append(numbers[~is_whole])
+                kept = np.arange(k) < np.where(is_whole, counts, 0)[:, None]
+                yield Hits(numbers[is_whole], counts[is_whole], distances[kept], rows[kept])
+            asked = np.concatenate(overflowing)
+            k *= _GROWTH
 
-def find_within(nearest_for: Maker, stored: int, request: Request) -> _Answers:
-    """Return the distances and rows within each query's radius, as arrays of arrays."""
-    answers = _Answers(np.empty(request.size, object), np.empty(request.size, object))
-    if request.size == 0:
-        return answers
-    pilots = scattered(request.size, _PILOTS)
-    _answer(nearest_for(0, 1), stored, request, pilots, _ROOM // _PILOTS // _GROWTH, answers)
-    if request.size > _PILOTS:
-        usual = sorted(map(len, answers.rows[pilots]))[-3]
-        nearest = nearest_for(request.size, max(usual, 1))
-        for block in block_slices(request.size, _ROOM // _LEAST_ROOM):
+    pilots = golden_ratio_order(query.size, _PILOTS)
+    pilot_hits = list(answer(search_for(0, 1), pilots, _ROUND_RESULTS // _PILOTS // _GROWTH))
+    yield from pilot_hits
+    if query.size > _PILOTS:
+        usual = int(np.sort(np.concatenate([hits.counts for hits in pilot_hits]))[-3])
+        search = search_for(query.size, max(usual, 1))
+        for block in block_slices(query.size, _ROUND_RESULTS // _LEAST_K):
             others = np.setdiff1d(np.arange(block.start, block.stop), pilots, assume_unique=True)
-            _answer(nearest, stored, request, others, _LEAST_ROOM + 2 * usual, answers)
-    return answers
-
-
-def _answer(
-    nearest: Nearest,
-    stored: int,
-    request: Request,
-    asked: NDArray[Any],
-    room: int,
-    answers: _Answers,
-) -> None:
-    while len(asked):
-        room, overflowing = min(room, stored), []
-        for block in block_slices(len(asked), _ROOM // room):
-            queries = asked[block]
-            found = nearest(request.take(queries), room)
-            whole = (found.counts < room) | (room == stored)
-            overflowing.append(queries[~whole])
-            counts = np.where(whole, found.counts, 0)
-            kept = np.arange(room) < counts[:, None]
-            lines = split_lines(counts, found.distances[kept], found.rows[kept])
-            answers.distances[queries], answers.rows[queries] = lines
-        asked, room = np.concatenate(overflowing), room * _GROWTH
+            yield from answer(search, others, _LEAST_K + 2 * usual)

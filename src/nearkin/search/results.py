@@ -116,3 +116,13 @@ def split_by_query(counts: Longs, distances: Floats, rows: Longs) -> Neighbors:
         np.fromiter(map(distances.__getitem__, pieces), object, len(pieces)),
         np.fromiter(map(rows.__getitem__, pieces), object, len(pieces)),
     )
+
+
+def collect_hits(parts: Iterable[Hits], query_count: int, own_rows: Longs | None) -> Neighbors:
+    """Make a radius search's result from sorted parts, each of which has some of the queries."""
+    found = Neighbors(np.empty(query_count, object), np.empty(query_count, object))
+    for part in parts:
+        hits = part if own_rows is None else part.without_own_rows(own_rows)
+        split = split_by_query(hits.counts, hits.distances, hits.rows)
+        found.distances[hits.queries], found.indices[hits.queries] = split
+    return found

@@ -1,139 +1,205 @@
-"""An index that grows and shrinks: a few searchers, each over a run of ids.
+"""An index that grows and shrinks: a few fixed *segments*, and a write buffer.
 
-Each segment is more than twice the size of the next, so a row is rebuilt only a logarithmic
-number of times. A removed row is hidden until half of its segment has gone.
+This is the logarithmic method of Bentley and Saxe ("Decomposable Searching Problems I:
+Static-to-Dynamic Transformation", 1980). Each segment is more than twice the size of the next, so a
+row is rebuilt only a logarithmic number of times. A removed row gets a *tombstone*, which hides it
+until half of its segment has gone.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import on_host
-from nearkin.search.collecting.batch import Found, Longs
-from nearkin.search.collecting.ordering import merge_lines, merge_parts
-from nearkin.search.request import Request
-from nearkin.search.searcher import Searcher
-from nearkin.search.validation import is_sparse
+from nearkin.arrays import Array, Longs, Mask, Matrix, on_host
+from nearkin.parallel import block_slices
+from nearkin.search import results
+from nearkin.search.backend import Backend
+from nearkin.search.config import IndexConfig
+from nearkin.search.cpu.prepared import PreparedQueries
+from nearkin.search.query import Query
+from nearkin.search.results import Neighbors
+from nearkin.search.write_buffer import WriteBuffer
 
-Builder = Callable[[Any], Searcher]
+_MERGED_RESULTS = 1 << 20  # from each segment at once: 16 MB
+_BUFFER_QUERIES, _BUFFER_K = 16, 256  # a larger search repays an engine for the buffer's rows
 
 
 class Segment(NamedTuple):
-    whole: Searcher
+    backend: Backend
     ids: Longs | None  # by row number, rising; None if they are the row numbers
-    alive: Any  # a mask by row number, or None for all
-    living: Searcher  # the same rows, hiding the rest
+    tombstones: Mask | None  # by row number; None if there are none
+    live: Backend  # the same rows, with the removed ones hidden
 
     @classmethod
-    def of(cls, searcher: Searcher, ids: Longs | None) -> "Segment":
-        counting = ids is None or ids[-1] == len(ids) - 1
-        return cls(searcher, None if counting else ids, None, searcher)
+    def of(cls, backend: Backend, ids: Longs | None) -> "Segment":
+        are_row_numbers = ids is None or ids[-1] == len(ids) - 1
+        return cls(backend, None if are_row_numbers else ids, None, backend)
 
     @property
     def size(self) -> int:
-        return self.living.open_rows
+        return self.live.visible_rows
 
     def all_ids(self) -> Longs:
-        return np.arange(self.whole.open_rows) if self.ids is None else self.ids
+        return np.arange(self.backend.visible_rows) if self.ids is None else self.ids
 
-    def living_ids(self) -> Longs:
-        return self.all_ids() if self.alive is None else self.all_ids()[self.alive]
+    def live_ids(self) -> Longs:
+        return self.all_ids() if self.tombstones is None else self.all_ids()[~self.tombstones]
 
-    def rows(self) -> Any:
-        own = self.whole.own_rows()
-        return (own if self.alive is None else own.take(self.alive)).values()
+    def live_rows(self) -> Matrix:
+        rows = self.backend.stored_rows()
+        return (rows if self.tombstones is None else rows.take(~self.tombstones)).values()
 
-    def among(self, allowed: Any) -> Searcher:
+    def restricted(self, allowed: Mask | None) -> Backend:
+        """Return a backend that finds the live rows whose ids are `allowed`."""
         if allowed is None:
-            return self.living
+            return self.live
         own = allowed[self.all_ids()]
-        return self.whole.among(own if self.alive is None else own & self.alive)
+        return self.backend.restricted(own if self.tombstones is None else own & ~self.tombstones)
 
-    def nearest(self, request: Request, k: int, allowed: Any, threads: int) -> tuple[Any, Any]:
-        """Return up to `k` ids for each query, padded with -1."""
-        distances, rows = self.among(allowed).nearest(request, min(k, self.size), threads)
+    def to_ids(self, rows: Array) -> Array:
+        """Turn the row numbers of a result into ids, in place."""
         if self.ids is not None:
             rows = on_host(rows)
             rows[:] = np.where(rows < 0, -1, self.ids[rows])
-        return distances, rows
-
-    def within(self, request: Request, allowed: Any, threads: int) -> tuple[Any, Any]:
-        distances, rows = self.among(allowed).within(request, threads)
-        for line in rows if self.ids is not None else ():
-            line[:] = self.all_ids()[line]
-        return distances, rows
+        return rows
 
 
-Segments = tuple[Segment, ...]
+class SegmentSet(NamedTuple):
+    """All the state of an index. An update replaces it whole, so that no query sees a mix."""
 
+    config: IndexConfig
+    segments: tuple[Segment, ...]
+    size: int
+    next_id: int
+    prepared: PreparedQueries  # for these segments; they last while only the buffer grows
+    buffer: WriteBuffer | None = None
 
-def stack(tables: list[Any]) -> Any:
-    if len(tables) == 1 or not is_sparse(tables[0]):
-        return tables[0] if len(tables) == 1 else np.concatenate(list(map(on_host, tables)))
-    from scipy import sparse
+    @classmethod
+    def of(cls, config: IndexConfig, segments: list[Segment], next_id: int) -> "SegmentSet":
+        size = sum(segment.size for segment in segments)
+        return cls(config, tuple(segments), size, next_id, PreparedQueries())
 
-    return sparse.vstack(tables, "csr")
+    def search(self, query: Query) -> Neighbors:
+        """Find the k nearest. A self-query needs the set `compacted`; see `needs_flush` too."""
+        if query.is_self_query:
+            query = query._replace(k=query.k + 1)
+        if len(self.segments) == 1:
+            (segment,) = self.segments
+            distances, rows = segment.restricted(query.allowed).search(query)
+            if query.is_self_query:
+                distances, rows = results.leave_out_own_rows(np.arange(self.size), distances, rows)
+            found = Neighbors(distances, segment.to_ids(rows))
+        else:
+            backends = [segment.restricted(query.allowed) for segment in self.segments]
+            found = Neighbors.padding(query.size, query.k)
+            for block in block_slices(query.size, _MERGED_RESULTS // query.k):
+                parts = []
+                for segment, backend in zip(self.segments, backends, strict=True):
+                    asked = query.take(block)._replace(k=min(query.k, segment.size))
+                    distances, rows = map(on_host, backend.search(asked))
+                    parts.append((distances, segment.to_ids(rows)))
+                found.distances[block], found.indices[block] = results.merge_top_k(parts, query.k)
+        if self.buffer is not None:
+            self.buffer.search_into(found, query.table, self.config.metric)
+        return found
 
+    def search_radius(self, query: Query) -> Neighbors:
+        """Find the rows within each radius. The set must be `flushed`."""
+        parts = (
+            hits._replace(rows=segment.to_ids(hits.rows))
+            for segment in self.segments
+            for hits in segment.restricted(query.allowed).search_radius(query)
+        )
+        joined = parts if len(self.segments) == 1 else [results.merge_hits(parts, query.size)]
+        return results.collect_hits(joined, query.size, self.ids() if query.is_self_query else None)
 
-def extended(segments: Segments, rows: Any, ids: Longs, build: Builder) -> Segments:
-    """Add rows with higher ids, taking in the last segments unless those are much larger."""
-    tables, labels = [rows], [ids]
-    while segments and segments[-1].size <= 2 * sum(map(len, labels)):
-        tables, labels = [segments[-1].rows(), *tables], [segments[-1].living_ids(), *labels]
-        segments = segments[:-1]
-    return (*segments, Segment.of(build(stack(tables)), np.concatenate(labels)))
+    def needs_flush(self, query: Query) -> bool:
+        """Tell whether a k-nearest query is more than the write buffer's scan can serve well."""
+        if self.buffer is None:
+            return False
+        is_filtered = query.allowed is not None or len(query.radii) > 0
+        most_k = min(_BUFFER_K, self.size - self.buffer.size)
+        return is_filtered or query.size > _BUFFER_QUERIES or query.k > most_k
 
+    def with_rows(self, rows: Matrix) -> "SegmentSet":
+        """Add rows, under the next ids."""
+        count, capacity = rows.shape[0], self.config.buffer_capacity()
+        if count == 0:
+            return self
+        if self.buffer is not None and count > min(self.buffer.room, capacity):
+            return self.flushed().with_rows(rows)
+        size, next_id = self.size + count, self.next_id + count
+        if count > capacity:
+            return self._extended(rows, np.arange(self.next_id, next_id), next_id)
+        buffer, prepared = self.buffer, self.prepared
+        if buffer is None:  # queries that were prepared without one may be too large for its scan
+            buffer = WriteBuffer.empty(self.config.columns, capacity, self.next_id)
+            prepared = PreparedQueries()
+        return SegmentSet(
+            self.config, self.segments, size, next_id, prepared, buffer.appended(rows)
+        )
 
-def rebuilt(segments: Segments, build: Builder) -> Segments:
-    """Return one segment without hidden rows."""
-    if len(segments) == 1 and segments[0].alive is None:
-        return segments
-    ids = np.concatenate([segment.living_ids() for segment in segments])
-    return (Segment.of(build(stack([segment.rows() for segment in segments])), ids),)
+    def without(self, ids: Longs) -> "SegmentSet":
+        """Remove distinct ids, all of which must be there."""
+        segments = list(self.flushed().segments)
+        found = np.zeros(len(ids), bool)
+        for number, segment in enumerate(segments):
+            own = segment.all_ids()
+            rows = np.minimum(np.searchsorted(own, ids), len(own) - 1)
+            dead = np.zeros(len(own), bool) if segment.tombstones is None else segment.tombstones
+            is_here = (own[rows] == ids) & ~dead[rows]
+            found |= is_here
+            if is_here.any():
+                dead = dead.copy()
+                dead[rows[is_here]] = True
+                live = segment.backend.restricted(~dead)
+                segments[number] = segment._replace(tombstones=dead, live=live)
+        if not found.all():
+            raise ValueError(f"No stored row has the id {ids[found.argmin()]}.")
+        kept = [
+            each if 2 * each.size > each.backend.visible_rows else self._merged([each])
+            for each in segments
+            if each.size
+        ]
+        return SegmentSet.of(self.config, kept, self.next_id)
 
+    def flushed(self) -> "SegmentSet":
+        """Return the same rows, with none in the write buffer."""
+        if self.buffer is None:
+            return self
+        rows = self.buffer.table(self.config.metric.transform.dtype)
+        return self._extended(rows, np.arange(self.buffer.first_id, self.next_id), self.next_id)
 
-def reduced(segments: Segments, ids: Longs, build: Builder) -> Segments:
-    """Remove distinct ids, all of which must be there."""
-    kept, found = [], np.zeros(len(ids), bool)
-    for segment in segments:
-        own = segment.all_ids()
-        rows = np.minimum(np.searchsorted(own, ids), len(own) - 1)
-        alive = np.ones(len(own), bool) if segment.alive is None else segment.alive.copy()
-        here = (own[rows] == ids) & alive[rows]
-        found |= here
-        if here.any():
-            alive[rows[here]] = False
-            segment = segment._replace(alive=alive, living=segment.whole.among(alive))
-        kept.append(segment)
-    if not found.all():
-        raise ValueError(f"No stored row has the id {ids[found.argmin()]}.")
-    return tuple(
-        each if 2 * each.size > each.whole.open_rows else rebuilt((each,), build)[0]
-        for each in kept
-        if each.size
-    )
+    def compacted(self) -> "SegmentSet":
+        """Return the same rows in at most one segment, without tombstones."""
+        flushed = self.flushed()
+        if len(flushed.segments) < 2 and all(each.tombstones is None for each in flushed.segments):
+            return flushed
+        return SegmentSet.of(self.config, [self._merged(list(flushed.segments))], self.next_id)
 
+    def ids(self) -> Longs:
+        """Return the ids of a flushed set, in order."""
+        return np.concatenate([np.empty(0, np.int64), *(each.live_ids() for each in self.segments)])
 
-def nearest_of_all(
-    segments: Segments, request: Request, k: int, allowed: Any, threads: int
-) -> tuple[Any, Any]:
-    if len(segments) == 1:
-        return segments[0].nearest(request, k, allowed, threads)
-    distances, ids, size = *Found.empty(request.size, k)[:2], max((1 << 20) // k, 1)
-    for start in range(0, request.size, size):
-        block = slice(start, start + size)
-        parts = [each.nearest(request.take(block), k, allowed, threads) for each in segments]
-        near, own = (np.hstack(list(map(on_host, side))) for side in zip(*parts, strict=True))
-        distances[block], ids[block] = merge_parts(near, own, k)
-    return distances, ids
+    def rows(self) -> Matrix:
+        """Return a copy of the rows of a flushed set, in order."""
+        storage = self.config.storage
+        if not self.segments:
+            return storage.zeros(0, self.config.columns)
+        return on_host(storage.concatenate([segment.live_rows() for segment in self.segments]))
 
+    def _extended(self, rows: Matrix, ids: Longs, next_id: int) -> "SegmentSet":
+        """Add a segment, which takes in the last ones unless those are much larger."""
+        kept, count = len(self.segments), len(ids)
+        while kept and self.segments[kept - 1].size <= 2 * count:
+            kept -= 1
+            count += self.segments[kept].size
+        last = self._merged(list(self.segments[kept:]), (rows, ids))
+        return SegmentSet.of(self.config, [*self.segments[:kept], last], next_id)
 
-def within_all(segments: Segments, request: Request, allowed: Any, threads: int) -> tuple[Any, Any]:
-    parts = [segment.within(request, allowed, threads) for segment in segments]
-    if len(parts) == 1:
-        return parts[0]
-    distances = [np.empty(0), *(line for part in parts for line in part[0])]
-    ids = [np.empty(0, np.int64), *(line for part in parts for line in part[1])]
-    lines = np.tile(np.arange(request.size), len(parts)).repeat(list(map(len, ids[1:])))
-    return merge_lines(lines, np.concatenate(distances), np.concatenate(ids), request.size)
+    def _merged(self, segments: list[Segment], *more: tuple[Matrix, Longs]) -> Segment:
+        """Build one segment on the live rows of several, and any `more` rows with their ids."""
+        parts = [(segment.live_rows(), segment.live_ids()) for segment in segments]
+        tables, ids = zip(*parts, *more, strict=True)
+        rows = self.config.storage.concatenate(list(tables))
+        return Segment.of(self.config.build(rows), np.concatenate(ids))

@@ -1,58 +1,54 @@
-"""The one entrance for rows and queries: convert once, and refuse what cannot be searched."""
+"""The one entrance for rows, queries and their options: refuse what cannot be searched."""
 
 import math
+import operator
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nearkin.arrays import is_on_gpu, on_host
+from nearkin.arrays import Array, Floats, Longs, Mask, Matrix, is_on_gpu, is_sparse, on_host
 from nearkin.parallel import block_slices, run_tasks
-
-Rows = NDArray[Any]
 
 LARGEST_VALUE = 1e100  # weighted squares of differences stay far inside float64
 MOST_ROWS = 2**31 - 2**10  # positions are 32-bit, with room for padding
 EXACT_INTEGERS = 2**53
 _EXACT_SQUARES = float(EXACT_INTEGERS) ** 2
-_FEW_VALUES = 1 << 13  # for more, a dot product would wake threads of its own
+FEW_VALUES = 1 << 13  # for more, a dot product would wake threads of its own
 _BLOCK_BYTES = 1 << 19  # fits in a core's cache, so that two passes cost one trip to memory
 
 
-def is_sparse(given: Any) -> bool:
-    """Tell a SciPy sparse matrix, without importing SciPy."""
-    return hasattr(given, "tocsr")
-
-
-def check_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) -> Any:
+def check_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) -> Matrix:
     """Return `given` as a 2-D array of finite real numbers, without copying where possible.
 
     Its dtype and layout are left alone, so that a large input is converted a block at a time.
     A sparse matrix becomes a CSR array with sorted columns, no repeats and no stored zeros.
     """
-    small = type(given) is np.ndarray and given.size <= _FEW_VALUES and given.ndim == 2
+    small = type(given) is np.ndarray and given.size <= FEW_VALUES and given.ndim == 2
     if small and given.dtype.char in "df" and is_plainly_fine(given):
         return given
     rows = _as_sparse(given, name) if is_sparse(given) else _as_numbers(given, name)
-    if rows.dtype.kind == "f" or rows.dtype.itemsize == 8:
-        find = _unusable_floats if rows.dtype.kind == "f" else _inexact_integers
-        if cell := _first_cell(
-            rows, _too_large if allow_nan and find is _unusable_floats else find, threads
-        ):
-            raise ValueError(_describe(rows[cell], cell, name))
+    find = _too_large if allow_nan else _unusable_floats
+    if rows.dtype.kind != "f":
+        if rows.dtype.itemsize < 8:  # float64 holds every such integer
+            return rows
+        find = _inexact_integers
+    if cell := _first_cell(rows, find, threads):
+        raise ValueError(_describe(rows[cell], cell, name))
     return rows
 
 
-def is_plainly_fine(floats: Rows) -> bool:
+def is_plainly_fine(floats: Array) -> bool:
     """Pass a few ordinary numbers at once. The full checks take longer than their search."""
     return float(np.vdot(floats, floats)) < _EXACT_SQUARES  # False for NaN
 
 
 def check_shape(array: Any, name: str, *, limited: bool = True) -> None:
     if array.ndim != 2:
-        hint = " For one row, pass [row]; for one column, reshape(-1, 1)." * (array.ndim == 1)
+        hint = (
+            " For one row, pass [row]; for one column, reshape(-1, 1)." if array.ndim == 1 else ""
+        )
         raise ValueError(f"{name} must be 2-D, rows x columns, but has shape {array.shape}.{hint}")
     if limited and max(array.shape) > MOST_ROWS:
         raise ValueError(
@@ -72,12 +68,12 @@ def _as_sparse(given: Any, name: str) -> Any:
     return rows
 
 
-def storage_dtype(rows: Rows) -> np.dtype[Any]:
+def storage_dtype(rows: Array) -> np.dtype[Any]:
     """Return the narrowest of float32 and float64 that holds `rows` without loss."""
     return np.dtype(np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
 
 
-def _as_numbers(given: Any, name: str) -> Rows:
+def _as_numbers(given: Any, name: str) -> Array:
     if is_on_gpu(given):
         raise ValueError(f"{name} is on a GPU. Search it there, with device='cuda', or move it.")
     given = on_host(given)
@@ -90,16 +86,14 @@ def _as_numbers(given: Any, name: str) -> Rows:
     return _from_objects(array, name) if array.dtype.kind == "O" else array
 
 
-def check_nothing_lost(given: Any, array: Rows, name: str) -> None:
+def check_nothing_lost(given: Any, array: Array, name: str) -> None:
     """Refuse what NumPy drops unsaid in making `array`: a mask, or an integer's last digits."""
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         row, column = np.argwhere(np.ma.getmaskarray(given))[0]
         raise ValueError(f"{name} has a masked cell at row {row}, column {column}. {_FILL_IT}")
     if is_sparse(array) or array.dtype != np.float64 or getattr(given, "dtype", None) == np.float64:
         return
-    if _first_cell(
-        array, _beyond_exact, 1
-    ):  # integers were mixed with floats, in a list or a frame
+    if _first_cell(array, _beyond_exact, 1):  # a list or a frame may have mixed in integers
         cells = given.rows() if hasattr(given, "rows") else given
         cells = np.asarray(cells.astype(object) if hasattr(cells, "astype") else cells, object)
         for row, column in np.argwhere(np.abs(array) >= EXACT_INTEGERS):
@@ -108,7 +102,7 @@ def check_nothing_lost(given: Any, array: Rows, name: str) -> None:
                 raise ValueError(_describe(value, (row, column), name))
 
 
-def _from_objects(cells: Rows, name: str) -> Rows:
+def _from_objects(cells: Array, name: str) -> Array:
     array = np.empty(cells.shape)
     for (row, column), value in np.ndenumerate(cells):
         try:
@@ -122,16 +116,15 @@ def _from_objects(cells: Rows, name: str) -> Rows:
 
 
 def _first_cell(
-    array: Any, find: Callable[[Rows], Rows | None], threads: int
+    array: Any, find: Callable[[Array], Array | None], threads: int
 ) -> tuple[int, int] | None:
     """Return the first (row, column) that `find`, given a block of rows, marks."""
     if is_sparse(array):
         entry = _first_cell(array.data[:, None], find, threads)
         if entry is None:
             return None
-        return int(np.searchsorted(array.indptr, entry[0], "right")) - 1, int(
-            array.indices[entry[0]]
-        )
+        at, _ = entry
+        return int(np.searchsorted(array.indptr, at, "right")) - 1, int(array.indices[at])
 
     def search(block: slice) -> tuple[int, int] | None:
         marked = find(array[block])
@@ -144,25 +137,25 @@ def _first_cell(
     return next(filter(None, run_tasks(search, blocks, threads)), None)
 
 
-def _within(block: Rows, limit: float) -> bool:
+def _within(block: Array, limit: float) -> bool:
     return -limit < float(block.min()) and float(block.max()) < limit  # False if there is a NaN
 
 
-def _unusable_floats(block: Rows) -> Rows | None:
+def _unusable_floats(block: Array) -> Array | None:
     if _within(block, LARGEST_VALUE):
         return None
     return ~(np.abs(block) <= np.float64(LARGEST_VALUE))
 
 
-def _too_large(block: Rows) -> Rows:
+def _too_large(block: Array) -> Array | None:
     return np.abs(block) > np.float64(LARGEST_VALUE)
 
 
-def _beyond_exact(block: Rows) -> Rows | None:
+def _beyond_exact(block: Array) -> Array | None:
     return None if _within(block, EXACT_INTEGERS) else np.abs(block) >= EXACT_INTEGERS
 
 
-def _inexact_integers(block: Rows) -> Rows | None:
+def _inexact_integers(block: Array) -> Array | None:
     if _within(block, EXACT_INTEGERS):
         return None
     rounded = block.astype(np.float64)
@@ -192,7 +185,7 @@ def _describe(value: Any, cell: tuple[int, int], name: str) -> str:
     )
 
 
-def check_radians(rows: Rows, name: str) -> None:
+def check_radians(rows: Array, name: str) -> None:
     """Refuse anything but (latitude, longitude) in radians."""
     if rows.shape[1] != 2:
         raise ValueError(
@@ -201,18 +194,18 @@ def check_radians(rows: Rows, name: str) -> None:
         )
     limits = np.array([np.pi / 2, 2 * np.pi]) * (1 + 1e-6)  # float32 rounds pi upwards
     if cell := _first_cell(rows, lambda block: (block > limits) | (block < -limits), 1):
-        what = ("latitude, beyond ±π/2", "longitude, beyond ±2π")[cell[1]]
+        row, column = cell
+        what = "longitude, beyond ±2π" if column else "latitude, beyond ±π/2"
         raise ValueError(
-            f"The haversine metric needs radians, but {name} has {rows[cell]:g} at row {cell[0]}, "
-            f"column {cell[1]} ({what}). Convert degrees with numpy.radians, and put latitude "
-            "first."
+            f"The haversine metric needs radians, but {name} has {rows[cell]:g} at row {row}, "
+            f"column {column} ({what}). Convert degrees with numpy.radians, and put latitude first."
         )
 
 
 def check_directions(rows: Any, name: str) -> None:
     """Refuse a row so short that its length, and so its cosine, would underflow."""
 
-    def too_short(block: Rows) -> Rows:
+    def too_short(block: Array) -> Array:
         short = np.einsum("ij,ij->i", block, block) < LARGEST_VALUE**-2
         return (block != 0) & short[:, None] if short.any() else short
 
@@ -224,3 +217,51 @@ def check_directions(rows: Any, name: str) -> None:
             f"Row {cell[0]} of {name} is shorter than {1 / LARGEST_VALUE:g}, too short for the "
             "cosine metric. Scale the row up."
         )
+
+
+def check_k(k: Any, available: int, *, own_row_left_out: bool) -> int:
+    """Check the number of neighbours asked for."""
+    if type(k) is not int and (isinstance(k, bool) or not isinstance(k, Integral)):
+        raise ValueError(f"k must be a whole number of neighbours; got {k!r}.")
+    count = operator.index(k)
+    if count < 1:
+        raise ValueError(f"k must be at least 1; got {count}.")
+    if count > (available - 1 if own_row_left_out else available):
+        own = ", and each leaves itself out" if own_row_left_out else ""
+        raise ValueError(
+            f"k={count} is more than there are: the index holds {available} rows{own}."
+        )
+    return count
+
+
+def check_mask(allowed: Any, rows: int) -> Mask | None:
+    """Check a mask of the rows that may be found."""
+    if allowed is None:
+        return None
+    mask = np.asarray(on_host(allowed))
+    if mask.dtype != np.bool_ or mask.shape != (rows,):
+        raise ValueError(
+            f"allowed must be {rows} booleans, one for each id, but it has shape {mask.shape} "
+            f"and type {mask.dtype}."
+        )
+    return mask.copy()
+
+
+def check_ids(given: Any) -> Longs:
+    """Check one id or several, and return the distinct ones."""
+    ids = np.ravel(list(given) if isinstance(given, set) else on_host(given))
+    if len(ids) and ids.dtype.kind not in "iu":
+        raise ValueError(f"ids must be whole numbers, but their type is {ids.dtype}.")
+    return np.unique(ids).astype(np.int64)
+
+
+def check_radii(r: Any, queries: int, name: str = "r") -> Floats:
+    """Return a radius for each query, from one number or one per query."""
+    radii = np.asarray(on_host(r))
+    if radii.dtype.kind not in "iuf" or radii.shape not in ((), (queries,)):
+        raise ValueError(
+            f"{name} must be a number, or one for each of the {queries} queries; got {r!r}."
+        )
+    if not (radii >= 0).all():
+        raise ValueError(f"{name} must be 0 or more; got {radii[~(radii >= 0)].flat[0]}.")
+    return np.broadcast_to(radii.astype(np.float64, copy=False), (queries,))

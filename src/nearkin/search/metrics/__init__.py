@@ -1,6 +1,6 @@
-"""Metrics. Each has two halves.
+"""Metrics. `registry` has one record for each, and `factories` fit them to the stored rows.
 
-Its *formula* gives the distance that users see, from the stored values, in one fixed order of
-float64 arithmetic. Its *estimate* is what engines compute in bulk, on embedded points, and serves
-only to exclude rows. `gauge` ties the two together with the error margins.
+A fitted metric has two halves. Its *formula* gives the exact distance, from the stored values. Its
+*transform* maps rows to points, on which engines compute a cheap *reduced distance* that serves
+only to exclude rows. Its error bounds tie the two together.
 """

@@ -1,23 +1,20 @@
 """Variances and covariances, estimated from rows or given, as weights and directions."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from nearkin.arrays import Array, Floats
 from nearkin.parallel import block_slices
 
-Floats = NDArray[np.float64]
-
-_BLOCK_VALUES = 1 << 20
-_NOISE = 1e-13  # eigenvalues below this share of the largest are rounding error, not spread
+_BLOCK_VALUES = 1 << 20  # 8 MB; a cluster sums in the same blocks, so as to get the same bits
+_NOISE = 1e-13  # eigenvalues below this fraction of the largest are rounding error, not spread
 _NEGATIVE = 1e-6  # a matrix computed in float32 can have eigenvalues this far below zero
 
 
-def estimate_spread(rows: NDArray[Any], *, full: bool) -> Floats:
+def estimate_covariance(rows: Array, *, full: bool) -> Floats:
     """Return the sample covariance matrix, or only the variances, in bounded memory.
 
-    Measuring from the first row gives a constant column a variance of exactly zero.
+    This is the two-pass algorithm. Measuring from the first row gives a constant column a variance
+    of exactly zero.
     """
     blocks = [rows[block] for block in block_slices(len(rows), block_rows(rows.shape[1]))]
     first = rows[0].astype(np.float64)
@@ -30,12 +27,12 @@ def block_rows(columns: int) -> int:
     return max(_BLOCK_VALUES // columns, 1)
 
 
-def offset_sum(block: NDArray[Any], first: Floats) -> Floats:
+def offset_sum(block: Array, first: Floats) -> Floats:
     """The order of NumPy's sums follows the layout, so that is fixed."""
     return np.subtract(block, first, order="C").sum(axis=0)
 
 
-def product_sum(block: NDArray[Any], first: Floats, mean: Floats, full: bool) -> Floats:
+def product_sum(block: Array, first: Floats, mean: Floats, full: bool) -> Floats:
     centred = np.subtract(block, first, order="C") - mean
     return centred.T @ centred if full else (centred * centred).sum(axis=0)
 

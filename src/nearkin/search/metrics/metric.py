@@ -1,42 +1,85 @@
-"""A metric fitted to the stored rows, as the Python side of a search sees it."""
+"""What a metric can do, and a metric that has been fitted to the stored rows."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from nearkin.search.metrics.embeddings import Embedding, Floats
-from nearkin.search.metrics.gauge import Gauge
-from nearkin.search.validation import is_sparse
+from nearkin.arrays import Floats, Matrix
+from nearkin.kernels.distances import Formula
+from nearkin.kernels.error_bounds import ErrorBounds
+from nearkin.search.metrics.transforms import Transform
 
-TREES = ("kd_tree", "ball_tree")
+
+@dataclass(frozen=True)
+class MetricSpec:
+    """All that the rest of nearkin knows of a metric. The defaults promise nothing.
+
+    Attributes
+    ----------
+    factory, sparse_factory
+        `factory(spec, rows, **parameters)` fits the metric. Without the second, rows must be dense.
+    aliases
+        The other spellings that scikit-learn and SciPy accept, separated by spaces.
+    parameters
+        The keys that `metric_params` may have.
+    power
+        For a member of the Minkowski family, the `p` that its name implies.
+    estimates
+        What is estimated from all the rows, if no parameter gives it.
+    check
+        Refuses rows outside the metric's domain. It takes them and their name.
+    trees
+        The trees whose bounds hold. A kd-tree needs a reduced distance that goes axis by axis,
+        and a ball tree needs the triangle inequality.
+    gpu
+        The formula in `gpu/distances.py` that serves it.
+    in_numpy
+        Whether the formula gives the same bits on NumPy arrays. One that calls the C library may
+        not, as NumPy has functions of its own.
+    column_cost, product_cost
+        The nanoseconds that an exact distance takes for each column, and for each column and axis.
+    """
+
+    name: str
+    factory: Callable[..., "Metric"]
+    sparse_factory: Callable[..., "Metric"] | None = None
+    aliases: str = ""
+    parameters: tuple[str, ...] = ()
+    power: float | None = None
+    estimates: Literal["variances", "covariance"] | None = None
+    allows_nan: bool = False
+    check: Callable[[Matrix, str], None] | None = None
+    trees: tuple[str, ...] = ()
+    gpu: str | None = None
+    in_numpy: bool = False
+    column_cost: float = 0.15
+    product_cost: float = 0.0
 
 
 @dataclass(frozen=True)
 class Metric:
-    gauge: Gauge
-    embedding: Embedding
+    spec: MetricSpec
+    formula: Formula
+    bounds: ErrorBounds
+    transform: Transform
     params: dict[str, Any] = field(default_factory=dict)  # with whatever was estimated
-    check: Callable[[Any, str], None] | None = None  # refuses rows outside the metric's domain
     concavity: float = 1.0  # p, where p < 1
-    trees: tuple[str, ...] = TREES  # the trees whose bounds hold for it
-    holds_the_lock: bool = False  # Python's, so that a second thread gains nothing
+    holds_gil: bool = False  # so that a second thread gains nothing
 
-    def prepare(self, queries: Any) -> tuple[Any, Any, Floats]:
-        """Return queries' values and points as kernels take them, and each one's slack."""
-        values = np.asarray(queries.toarray() if is_sparse(queries) else queries, float, "C")
-        values = values if values.flags.behaved else values.copy()  # one type, for the kernels
-        points = self.embedding(values)
-        floor = self.gauge.estimator.floor * max(1.0, self.gauge.unit)
+    def transform_queries(self, values: Matrix) -> tuple[Matrix, Floats]:
+        """Return float64 queries' points, and each one's absolute error for `error_bounds`."""
+        points = self.transform(values)
+        underflow = self.bounds.reduced.absolute_error * max(1.0, self.bounds.scale)
         if points is values:  # the identity has no error
-            return values, points, np.array([floor * self.gauge.stretch]).repeat(len(values))
-        slack = self.embedding.slack(values, points)
-        if self.concavity < 1:  # the span is a sum of powers, and so is the error in it
-            slack = points.shape[1] * slack**self.concavity
-        return values, points, (slack + floor) * self.gauge.stretch
+            return points, np.array([underflow * self.bounds.factor]).repeat(values.shape[0])
+        errors = self.transform.absolute_errors(values, points)
+        if self.concavity < 1:  # the distance between points is a sum of powers; so is its error
+            errors = points.shape[1] * errors**self.concavity
+        return points, (errors + underflow) * self.bounds.factor
 
-    def in_use(self) -> AbstractContextManager[Gauge]:
-        """Lend the gauge to one thread, for the kernels that it calls within the block."""
-        return nullcontext(self.gauge)
+    def in_use(self) -> AbstractContextManager["Metric"]:
+        """Lend the metric to one thread, for the kernels that it calls within the block."""
+        return nullcontext(self)

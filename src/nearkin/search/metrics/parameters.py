@@ -5,22 +5,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nearkin.arrays import on_host
+from nearkin.arrays import Floats, on_host
 from nearkin.search.validation import LARGEST_VALUE
 
-Floats = NDArray[np.float64]
 
-
-def agreed_power(p: Any, in_params: Any) -> Any:
-    """Return `p`, unless `metric_params` holds another."""
-    if in_params is not None and in_params != p:
-        raise ValueError(f"p={p!r} contradicts p={in_params!r} in metric_params. Give only one.")
-    return p
-
-
-def power(p: Any, columns: int) -> float:
+def check_power(p: Any, columns: int) -> float:
     """Check the exponent of a Minkowski distance."""
     if not isinstance(p, Real) or not float(p) > 0:
         raise ValueError(f"p must be a number above 0, or infinity; got {p!r}.")
@@ -32,23 +22,23 @@ def power(p: Any, columns: int) -> float:
     return float(p)
 
 
-def per_column(given: Any, columns: int, name: str) -> Floats:
+def check_per_column(given: Any, columns: int, name: str) -> Floats:
     """Check one non-negative number for each column."""
     values = _numbers(given, (columns,), name)
     _check_range(values, values, name)
     return values
 
 
-def weights(given: Any, columns: int, p: float) -> Floats:
+def check_weights(given: Any, columns: int, p: float) -> Floats:
     """Check column weights, whose `p`-th roots scale the columns."""
     name = "w (the column weights)"
-    values = per_column(given, columns, name)
+    values = check_per_column(given, columns, name)
     with np.errstate(over="ignore", under="ignore"):
         _check_range(values, values ** (1 / p), name)
     return values
 
 
-def square_matrix(given: Any, columns: int, name: str) -> Floats:
+def check_square_matrix(given: Any, columns: int, name: str) -> Floats:
     """Check a matrix with a row and a column for each column of the data."""
     if columns == 1 and np.ndim(given) == 0:  # what numpy.cov returns for one column
         given = [[given]]

@@ -1,0 +1,100 @@
+"""LLVM code for dot products and differences of packed codes, in the fastest instruction."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from llvmlite import binding, ir
+
+from nearkin.kernels import simd
+from nearkin.kernels.compiler import vectors
+from nearkin.kernels.compiler.dispatch import CPU_FEATURES
+from nearkin.kernels.compiler.vectors import NumbaType, Value, call_external, lowers, shuffle
+from nearkin.kernels.registry import Processor
+
+_AVX512 = "avx512bw" in CPU_FEATURES
+_X86 = binding.get_process_triple().startswith("x86_64")
+_PSADBW = {16: "sse2.psad.bw", 32: "avx2.psad.bw", 64: "avx512.psad.bw.512"}  # by register bytes
+
+PROCESSOR = Processor(
+    register_bytes=64 if _AVX512 else 32 if "avx2" in CPU_FEATURES else 16,
+    # Six queries' scores must stay in registers: 24 of AVX-512's 32, or 12 of AVX2's 16.
+    tile_bytes=256 if _AVX512 else 64,
+    has_byte_dot_product=("avx512vnni" if _AVX512 else "avxvnni") in CPU_FEATURES,
+)
+
+
+def _by_register(builder: Any, emit: Callable[..., Value], *operands: Value) -> Value:
+    """Apply `emit` to each register's worth of the operands, and join the results."""
+    vector = operands[0].type
+    size = PROCESSOR.register_bytes * 8 // vector.element.width
+    pieces = [
+        emit(*(shuffle(builder, whole, whole, range(first, first + size)) for whole in operands))
+        for first in range(0, vector.count, size)
+    ]
+    return vectors.concatenate(builder, pieces)
+
+
+def _as_codes(builder: Any, words: Value, width: int) -> Value:
+    count = words.type.count * words.type.element.width // width
+    return builder.bitcast(words, ir.VectorType(ir.IntType(width), count))
+
+
+def _add_pairs(builder: Any, values: Value) -> Value:
+    halves = (shuffle(builder, values, values, range(odd, values.type.count, 2)) for odd in (0, 1))
+    return builder.add(*halves)
+
+
+def _short_products(builder: Any, scores: Value, rows: Value, query: Value) -> Value:
+    """Emit plain vector code, which LLVM turns into `vpmaddwd`, `vpdpwssd` or `smlal`."""
+    wide = ir.VectorType(ir.IntType(32), 2 * scores.type.count)
+    left, right = (builder.sext(_as_codes(builder, side, 16), wide) for side in (rows, query))
+    return builder.add(scores, _add_pairs(builder, builder.mul(left, right)))
+
+
+def _byte_products(builder: Any, scores: Value, rows: Value, query: Value) -> Value:
+    """Emit `vpdpbusd`, which takes the rows' bytes as unsigned and the query's as signed."""
+    name = f"llvm.x86.avx512.vpdpbusd.{8 * PROCESSOR.register_bytes}"
+
+    def emit(*operands: Value) -> Value:
+        return call_external(builder, name, operands[0].type, *operands)
+
+    return _by_register(builder, emit, scores, rows, query)
+
+
+def _byte_differences(builder: Any, scores: Value, rows: Value, query: Value) -> Value:
+    """Emit `psadbw` on x86, where LLVM does not find it unaided, and plain code elsewhere."""
+
+    def emit(total: Value, *sides: Value) -> Value:
+        left, right = (_as_codes(builder, side, 8) for side in sides)
+        if _X86:
+            name = f"llvm.x86.{_PSADBW[PROCESSOR.register_bytes]}"
+            lowered = builder.sub(total, call_external(builder, name, total.type, left, right))
+            # An empty instruction keeps LLVM from regrouping the sums, which spills registers.
+            signature = ir.FunctionType(total.type, [total.type])
+            return builder.asm(signature, "", "=v,0", [lowered], side_effect=False)
+        suffix = vectors.type_suffix(left.type)
+        larger = call_external(builder, f"llvm.umax.{suffix}", left.type, left, right)
+        smaller = call_external(builder, f"llvm.umin.{suffix}", left.type, left, right)
+        sums = builder.sub(larger, smaller)
+        for width in (16, 32, 64):
+            wide = ir.VectorType(ir.IntType(width), sums.type.count)
+            sums = _add_pairs(builder, builder.zext(sums, wide))
+        return builder.sub(total, sums)
+
+    return _by_register(builder, emit, scores, rows, query)
+
+
+def _lower(
+    instructions: Callable[..., Value], scores: NumbaType, rows: NumbaType, word: NumbaType
+) -> vectors.Lowering:
+    def emit(context: Any, builder: Any, totals: Value, codes: Value, query: Value) -> Value:
+        query = vectors.broadcast(context, builder, query, word, rows)
+        return instructions(builder, totals, codes, query)
+
+    return scores(scores, rows, word), emit
+
+
+lowers(simd.add_short_products)(partial(_lower, _short_products))
+lowers(simd.add_byte_products)(partial(_lower, _byte_products))
+lowers(simd.subtract_byte_differences)(partial(_lower, _byte_differences))

@@ -1,0 +1,41 @@
+"""The error margins that let a reduced distance exclude a row.
+
+For a query and any stored row, let `s` be the distance between their points as an engine computes
+it, `to_distance(reduced distance)`. Let `g = scale * point_distance(exact distance)`, which is what
+`s` would be without rounding. Every metric guarantees::
+
+    s <= factor * g + absolute_error    and    g <= factor * s + absolute_error
+
+`factor` covers the relative errors, which come from rounding in the sums. The query's
+`absolute_error` covers rounding in the transform from rows to points, and underflow. Both
+thresholds below follow by substitution, and a row is dropped only when its reduced distance is
+strictly above one of them.
+"""
+
+from typing import NamedTuple
+
+from nearkin.kernels.distances import Formula, point_distance
+from nearkin.kernels.reduced_distances import Reduced, from_distance, to_distance
+from nearkin.kernels.registry import inline
+
+
+class ErrorBounds(NamedTuple):
+    reduced: Reduced
+    factor: float
+    scale: float
+
+
+@inline
+def threshold_for_distance(
+    bounds: ErrorBounds, formula: Formula, distance: float, absolute_error: float
+) -> float:
+    """Return the highest reduced distance that a row within the exact `distance` can have."""
+    ideal = bounds.scale * point_distance(formula, distance)
+    return from_distance(bounds.reduced, bounds.factor * ideal + absolute_error)
+
+
+@inline
+def threshold_for_reduced(bounds: ErrorBounds, value: float, absolute_error: float) -> float:
+    """Return the highest reduced distance of a row truly no farther than one that has `value`."""
+    ideal = bounds.factor * to_distance(bounds.reduced, value) + absolute_error
+    return from_distance(bounds.reduced, bounds.factor * ideal + absolute_error)

@@ -1,0 +1,150 @@
+"""The scalar quantizer: round points to small integer *codes*, and bound what that can hide.
+
+Points are first clipped to the quantizer's box, and then drawn in to a ball around its centre.
+Neither ever moves two points apart. So for points `x`, `q` and their codes `X`, `Q`, in steps::
+
+    |X - Q| - rounding(x) - rounding(q)  <=  |x - q|  <=  |X - Q| + error(x) + error(q)
+
+The quantization `error` is measured from the point itself, and `rounding` from the clipped point.
+An outlier therefore loosens only its own upper bound.
+
+`|X - Q|` comes from a *score*, an exact integer that is higher for nearer codes. For sums of
+squares, with the query's `offset = |Q|^2`::
+
+    score = X.Q - floor(|X|^2 / 2),  so that  |X - Q|^2 = offset - 2 * score + (0 or 1)
+
+For sums of absolute values, the score is minus that sum. Codes are multiplied a *word* at a time,
+which is as many as fill a SIMD lane.
+"""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nearkin.arrays import Array, Floats
+from nearkin.kernels import simd
+from nearkin.kernels.reduced_distances import Reduced, accumulate, to_distance
+from nearkin.kernels.registry import inline, kernel, method
+from nearkin.kernels.simd import Vector, convert, maximum, minimum, reduce_sum
+
+Scoring: TypeAlias = Any  # one of the three classes below
+
+AXES_AT_ONCE = 8
+_ROUNDER = 1.5 * 2.0**52  # adding this, then taking it away, rounds to a whole number
+# A product and half a square must fit in 32 bits, even after rounding. No byte code is this long.
+_LONGEST_CODE = 37_700.0
+# Scaling to steps is off by 2 ulps of the code, and the sums by less than this fraction.
+_SAFETY = 1e-6
+_ADD_128 = -0x7F7F7F7F7F7F7F80  # flipping each byte's top bit makes it unsigned
+
+
+class ScalarQuantizer(NamedTuple):
+    centre: Floats  # padded with zeros to a multiple of AXES_AT_ONCE
+    step: float
+    highest: float  # codes run from -highest - 1 to highest
+
+
+class Encoded(NamedTuple):
+    codes: Array  # points x axes, padded with zeros
+    squares: Floats  # the sum of each point's squared codes
+    sums: Floats
+    roundings: Floats
+    errors: Floats
+
+
+def _distance_range(_scoring: Scoring, offset: float, score: int) -> tuple[float, float]:
+    squared = offset - 2.0 * score
+    return math.sqrt(max(squared, 0.0)), math.sqrt(squared + 1.0)
+
+
+# (scoring, scores, a word of each row, the query's word) -> scores
+add_word = method("add_word")
+# The defaults below are for sums of squares.
+# (scoring, a query's sum of squared codes, its sum of codes) -> its offset
+query_offset = method("query_offset", lambda _scoring, squares, _total: squares)
+# (scoring, a row's sum of squared codes) -> the score that it starts from
+row_bias = method("row_bias", lambda _scoring, squares: -(np.int64(squares) >> 1))
+# (scoring, offset, score) -> the least and the greatest distance between the codes
+distance_range = method("distance_range", _distance_range)
+# (scoring, offset, distance) -> the score of a code that far away
+score_at = method("score_at", lambda _scoring, offset, distance: (offset - distance * distance) / 2)
+
+
+class ShortProducts(NamedTuple):
+    """Two 16-bit codes to a 32-bit word."""
+
+    row_flip: int = 0
+    query_flip: int = 0
+
+    def add_word(self, scores: Vector, rows: Vector, word: int) -> Vector:
+        return simd.add_short_products(scores, rows, word)
+
+
+class ByteProducts(NamedTuple):
+    """Four 8-bit codes to a 32-bit word. Rows carry an extra 128, which the offset takes off."""
+
+    row_flip: int = _ADD_128
+    query_flip: int = 0
+
+    def add_word(self, scores: Vector, rows: Vector, word: int) -> Vector:
+        return simd.add_byte_products(scores, rows, word)
+
+    def query_offset(self, squares: float, total: float) -> float:
+        return squares + 256.0 * total
+
+
+class ByteDifferences(NamedTuple):
+    """Eight 8-bit codes to a 64-bit word. Neither a bias nor the offset plays a part."""
+
+    row_flip: int = _ADD_128
+    query_flip: int = _ADD_128
+
+    def add_word(self, scores: Vector, rows: Vector, word: int) -> Vector:
+        return simd.subtract_byte_differences(scores, rows, word)
+
+    def row_bias(self, _squares: float) -> int:
+        return 0
+
+    def distance_range(self, _offset: float, score: int) -> tuple[float, float]:
+        return -float(score), -float(score)
+
+    def score_at(self, _offset: float, distance: float) -> float:
+        return -distance
+
+
+@inline
+def _encode_one(
+    points: Array, point: int, shrink: float, quantizer: Any, reduced: Reduced, encoded: Encoded
+) -> float:
+    """Return the length of the point as it was rounded."""
+    axes, padded_axes = points.shape[1], len(quantizer.centre)
+    scale = 1.0 / quantizer.step
+    lengths = squares = sums = rounding = error = simd.splat(0.0, AXES_AT_ONCE)
+    for axis in range(0, axes, AXES_AT_ONCE):
+        real = simd.lane_indices(np.int64, AXES_AT_ONCE) < axes - axis
+        values = convert(simd.masked_load(points, point * axes + axis, real), np.float64)
+        exact = (values - simd.load(quantizer.centre, axis, AXES_AT_ONCE)) * scale
+        clipped = minimum(maximum(exact, -quantizer.highest - 1.0), quantizer.highest) * shrink
+        codes = (clipped + _ROUNDER) - _ROUNDER
+        narrow = convert(convert(codes, np.int32), encoded.codes.dtype)
+        simd.store(encoded.codes, point * padded_axes + axis, narrow)
+        lengths += clipped * clipped
+        squares += codes * codes
+        sums += codes
+        rounding = accumulate(reduced, rounding, clipped - codes)
+        error = accumulate(reduced, error, exact - codes)
+    encoded.squares[point] = reduce_sum(squares)
+    encoded.sums[point] = reduce_sum(sums)
+    encoded.roundings[point] = to_distance(reduced, reduce_sum(rounding)) * (1 + _SAFETY) + _SAFETY
+    encoded.errors[point] = to_distance(reduced, reduce_sum(error)) * (1 + _SAFETY) + _SAFETY
+    return math.sqrt(reduce_sum(lengths))
+
+
+@kernel
+def encode(points: Array, quantizer: ScalarQuantizer, reduced: Reduced, encoded: Encoded) -> None:
+    """Quantize C-ordered float points."""
+    for point in range(len(points)):
+        length = _encode_one(points, point, 1.0, quantizer, reduced, encoded)
+        if length > _LONGEST_CODE:
+            _encode_one(points, point, _LONGEST_CODE / length, quantizer, reduced, encoded)

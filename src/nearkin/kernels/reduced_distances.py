@@ -1,0 +1,166 @@
+"""Reduced distances: the cheap, vectorised sums that engines rank points by.
+
+As in scikit-learn's trees, a reduced distance orders points as the true one does, but leaves out
+the final root. It is a term for each axis and a way to combine terms. It never shrinks when a
+difference grows, so the gaps between a query and a box give a lower bound for every point inside.
+
+`to_distance` takes the root, which gives a value that obeys the triangle inequality. Each class
+states the `relative_error` and the `absolute_error` of that value.
+"""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nearkin.arrays import Floats
+from nearkin.kernels.distances import Formula, exact_distances
+from nearkin.kernels.panels import AnyPanel, differences
+from nearkin.kernels.registry import inline, method
+from nearkin.kernels.simd import Vector, absolute, maximum, minimum, reinterpret, sqrt, where
+
+Reduced: TypeAlias = Any  # one of the classes below
+
+# Distances below this are never told apart, which covers every term that underflows.
+SMALLEST_DISTANCE = 1e-150
+
+
+def _unchanged(_reduced: Reduced, value: Any) -> Any:
+    return value
+
+
+def _over_axes(reduced: Reduced, panel: AnyPanel, point: Floats) -> Vector:
+    total = panel.zeros
+    for axis in range(len(point)):
+        total = accumulate(reduced, total, differences(panel, point, axis))
+    return total
+
+
+reduced_distances = method("reduced_distances", _over_axes)  # (reduced, panel, point) -> vector
+accumulate = method("accumulate")  # (reduced, total, one axis's differences) -> total
+to_distance = method("to_distance", _unchanged)  # (reduced, a reduced distance) -> distance
+from_distance = method("from_distance", _unchanged)
+to_distances = method("to_distances", _unchanged)  # the same on vectors, within the stated error
+from_distances = method("from_distances", _unchanged)
+
+
+class SumOfSquares(NamedTuple):
+    """The sum of squared differences."""
+
+    relative_error: float
+    absolute_error: float = SMALLEST_DISTANCE
+
+    def accumulate(self, total: Vector, gaps: Vector) -> Vector:
+        return total + gaps * gaps
+
+    def to_distance(self, total: float) -> float:
+        return math.sqrt(total)
+
+    def to_distances(self, totals: Vector) -> Vector:
+        return sqrt(totals)
+
+    def from_distance(self, distance: float) -> float:
+        return distance * distance
+
+    def from_distances(self, distances: Vector) -> Vector:
+        return distances * distances
+
+
+class SumOfAbsolutes(NamedTuple):
+    """The sum of absolute differences."""
+
+    relative_error: float
+    absolute_error: float = SMALLEST_DISTANCE
+
+    def accumulate(self, total: Vector, gaps: Vector) -> Vector:
+        return total + absolute(gaps)
+
+
+class LargestAbsolute(NamedTuple):
+    """The largest absolute difference."""
+
+    relative_error: float
+    absolute_error: float = SMALLEST_DISTANCE
+
+    def accumulate(self, total: Vector, gaps: Vector) -> Vector:
+        return maximum(total, absolute(gaps))
+
+
+class MismatchCount(NamedTuple):
+    """The number of differences that are not zero."""
+
+    relative_error: float
+    absolute_error: float = SMALLEST_DISTANCE
+
+    def accumulate(self, total: Vector, gaps: Vector) -> Vector:
+        return total + where(gaps != 0.0, 1.0, 0.0)
+
+
+class SumOfPowers(NamedTuple):
+    """The sum of absolute differences to the power `p`, each only approximately."""
+
+    relative_error: float
+    absolute_error: float
+    p: float
+    root: float  # max(p, 1): below 1, the sum itself obeys the triangle inequality
+
+    def accumulate(self, total: Vector, gaps: Vector) -> Vector:
+        return total + approximate_power(absolute(gaps), self.p)
+
+    def to_distance(self, total: float) -> float:
+        return math.pow(total, 1.0 / self.root)
+
+    def from_distance(self, distance: float) -> float:
+        return math.pow(distance, self.root)
+
+    def to_distances(self, totals: Vector) -> Vector:
+        return where(totals < np.inf, approximate_power(totals, 1.0 / self.root), np.inf)
+
+    def from_distances(self, distances: Vector) -> Vector:
+        return approximate_power(distances, self.root)
+
+
+class ExactDistance(NamedTuple):
+    """The distance itself, for a formula that has nothing cheaper. Negative ones count as 0."""
+
+    formula: Formula
+    relative_error: float
+    absolute_error: float = SMALLEST_DISTANCE
+
+    def reduced_distances(self, panel: AnyPanel, point: Floats) -> Vector:
+        return maximum(exact_distances(self.formula, panel, point), 0.0)
+
+
+def sum_of_powers(p: float, columns: int) -> SumOfPowers:
+    """Make the reduced distance for one exponent.
+
+    A term's logarithm is off by at most `p * 0.0011 + 0.00023` (see `approximate_power`), so a
+    distance is off by under 0.1%. Terms too small for float64 count as 2**-1022, and differences
+    too small as 2**-1023, which the absolute error covers.
+    """
+    root = max(p, 1.0)
+    underflow = (columns * 2.0 ** (-1000 * min(p, 1.0))) ** (1 / root)
+    return SumOfPowers(0.002, max(underflow, SMALLEST_DISTANCE), p, root)
+
+
+_ONE = 1023 << 52
+_MANTISSA = (1 << 52) - 1
+_TWO_TO_52 = 1075 << 52  # adding a small integer to these bits adds it to the float 2**52
+
+
+@inline
+def approximate_power(values: Vector, p: float) -> Vector:
+    """Return `values ** p` as `2 ** (p * log2(values))`, with a cubic for each function.
+
+    On the mantissa, the cubic for log2 is within 0.0011, and the one for exp2 within a factor of
+    1.00016. Both are exact at the ends, so neighbouring octaves meet.
+    """
+    word = reinterpret(values, np.int64)
+    exponent = reinterpret((word >> 52) | _TWO_TO_52, np.float64) - (2.0**52 + 1023.0)
+    above = reinterpret((word & _MANTISSA) | _ONE, np.float64) - 1.0
+    logarithm = exponent + above * (1.4208645 + above * (above * 0.1563861 - 0.5772506))
+    wanted = minimum(maximum(logarithm * p, -1021.5), 1024.5)
+    rounded = (wanted + 1022.5) + 2.0**52  # its low bits hold floor(wanted) + 1023
+    fraction = wanted - (rounded - (2.0**52 + 1023.0))
+    octave = reinterpret(reinterpret(rounded, np.int64) << 52, np.float64)
+    return octave * (1.0 + fraction * (0.6954243 + fraction * (0.2263077 + fraction * 0.078268)))

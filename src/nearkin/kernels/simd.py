@@ -1,0 +1,188 @@
+"""The primitives that kernels are written with: SIMD vectors, and raw access to arrays.
+
+A `Vector` is a fixed number of floats, integers or booleans, one to a *lane*. LLVM splits it over
+whatever registers the processor has, so one kernel serves AVX-512, AVX2, NEON and plain SSE2.
+Operators work lane by lane, and a scalar operand stands for itself in every lane::
+
+    gaps = load(column, start, 8) - 3.0
+    near = movemask(gaps * gaps <= threshold)  # bit i is set where lane i passed
+
+Each float operation rounds once, as its scalar form does; a multiply and an add are never fused.
+A number of lanes is a constant, or a vector that has as many.
+
+An offset counts elements from the start of a contiguous array, whatever its shape, and the caller
+pads its arrays so that whole vectors fit. Offsets are checked only under `NUMBA_BOUNDSCHECK=1`.
+
+The bodies here say in NumPy what each primitive means, and let distance formulas run on NumPy
+arrays. In a kernel, `compiler` puts LLVM instructions in their place.
+"""
+
+import ctypes
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nearkin.arrays import Array
+from nearkin.kernels.registry import processor
+
+Vector: TypeAlias = Any
+
+
+def splat(value: Any, lanes: int) -> Vector:
+    """Return `value` in every lane."""
+    return np.full(lanes, value)
+
+
+def lane_indices(dtype: Any, lanes: int) -> Vector:
+    """Return 0, 1, 2 and so on."""
+    return np.arange(lanes, dtype=dtype)
+
+
+def where(mask: Vector, chosen: Vector, other: Vector) -> Vector:
+    """Return `chosen` in the lanes where `mask` holds, and `other` elsewhere."""
+    return np.where(mask, chosen, other)
+
+
+def minimum(left: Vector, right: Vector) -> Vector:
+    """Return the smaller value in each lane, or `right` where either is NaN."""
+    return np.where(left < right, left, right)
+
+
+def maximum(left: Vector, right: Vector) -> Vector:
+    """Return the larger value in each lane, or `right` where either is NaN."""
+    return np.where(left > right, left, right)
+
+
+def absolute(vector: Vector) -> Vector:
+    return np.fabs(vector)
+
+
+def sqrt(vector: Vector) -> Vector:
+    return np.sqrt(vector)
+
+
+def c_math(name: str, vector: Vector, constants: tuple[float, ...]) -> Vector:
+    """Call a function of the C library on each float64 lane: `c_math("pow", vector, (p,))`."""
+    return np.array([getattr(math, name)(value, *constants) for value in vector])
+
+
+def convert(vector: Vector, dtype: Any) -> Vector:
+    """Return the same numbers as another type. Floats become integers by truncation."""
+    return vector.astype(dtype)
+
+
+def reinterpret(value: Vector, dtype: Any) -> Vector:
+    """Return the same bits, of a vector or a scalar, as another type of the same width."""
+    return value.view(dtype)
+
+
+def shift_lanes_up(vector: Vector) -> Vector:
+    """Move each value one lane up. Lane 0 becomes zero, and the last value is lost."""
+    return np.insert(vector[:-1], 0, 0)
+
+
+def reduce_min(vector: Vector) -> Any:
+    return vector.min()
+
+
+def reduce_max(vector: Vector) -> Any:
+    return vector.max()
+
+
+def reduce_sum(vector: Vector) -> Any:
+    """Add the lanes, in an order that no exact distance may rely on."""
+    return vector.sum()
+
+
+def any_lane(mask: Vector) -> bool:
+    return bool(np.any(mask))
+
+
+def movemask(mask: Vector) -> int:
+    """Pack a mask of up to 64 lanes into an integer, lane 0 in the lowest bit."""
+    return int((mask << np.arange(len(mask))).sum())
+
+
+def trailing_zeros(word: int) -> int:
+    """Return the place of the lowest set bit of a word that is not zero."""
+    return (word & -word).bit_length() - 1
+
+
+def popcount(word: int) -> int:
+    """Return how many of a word's 64 bits are set."""
+    return (word % 2**64).bit_count()
+
+
+def select(condition: Any, chosen: int, other: int) -> int:
+    """Pick one of two integers without a branch, for a condition that cannot be predicted."""
+    return chosen if condition else other
+
+
+def read(array: Array, offset: int) -> Any:
+    """Return the element at `offset`. In NumPy, an array of more dimensions gives a subarray."""
+    return array[offset]
+
+
+def store(array: Array, offset: int, value: Any) -> None:
+    """Put a scalar, or a vector of the array's own type, at `offset`."""
+    array.flat[offset : offset + np.size(value)] = value
+
+
+def load(array: Array, offset: int, lanes: Any) -> Vector:
+    """Return the elements from `offset` on."""
+    return array.flat[offset : offset + (len(lanes) if np.ndim(lanes) else lanes)]
+
+
+def load_tile(array: Array, offset: int) -> Vector:
+    """Return as many elements from `offset` on as fill `Processor.tile_bytes`."""
+    return load(array, offset, processor().tile_bytes // array.itemsize)
+
+
+def masked_load(array: Array, offset: int, mask: Vector) -> Vector:
+    """Return the elements from `offset` on where `mask` holds. The rest are zero, and not read."""
+    return np.where(mask, array.take(offset + np.arange(len(mask)), mode="clip"), 0)
+
+
+def gather(array: Array, offsets: Vector, shift: int) -> Vector:
+    """Return the elements at `offsets + shift`."""
+    return array.take(offsets + shift)
+
+
+def gather_transposed(array: Array, offsets: Vector, shift: int) -> Vector:
+    """Join what `gather` returns for `shift`, `shift + 1` and so on, once for each offset."""
+    return array.take(offsets + shift + np.arange(len(offsets))[:, None]).ravel()
+
+
+def prefetch(array: Array, offset: int) -> None:
+    """Start fetching the cache line at `offset`, which may lie outside the array."""
+
+
+def is_set(flag: Array) -> bool:
+    """Tell whether another thread has set the one-byte array `flag`."""
+    return bool(flag[0])
+
+
+def call_pointer(address: int, array: Array, first: int, second: int) -> None:
+    """Call the C function `void f(T *array, int64_t first, int64_t second)` at `address`."""
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+    signature(address)(array.ctypes.data, first, second)
+
+
+def add_short_products(scores: Vector, rows: Vector, query: int) -> Vector:
+    """Add the dot product of the two int16 codes in each 32-bit lane with those of `query`."""
+    return scores + (_codes(rows, rows, np.int16) * _codes(query, rows, np.int16)).sum(axis=1)
+
+
+def add_byte_products(scores: Vector, rows: Vector, query: int) -> Vector:
+    """Add the dot product of the four uint8 codes in each lane with the int8 ones of `query`."""
+    return scores + (_codes(rows, rows, np.uint8) * _codes(query, rows, np.int8)).sum(axis=1)
+
+
+def subtract_byte_differences(scores: Vector, rows: Vector, query: int) -> Vector:
+    """Subtract the Manhattan distance from the eight uint8 codes in each lane to `query`'s."""
+    return scores - np.abs(_codes(rows, rows, np.uint8) - _codes(query, rows, np.uint8)).sum(axis=1)
+
+
+def _codes(words: Any, like: Vector, dtype: Any) -> Array:
+    return np.array(words, like.dtype).reshape(-1, 1).view(dtype).astype(np.int64)

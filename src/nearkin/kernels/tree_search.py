@@ -1,0 +1,123 @@
+"""One walk for both trees: depth first, nearest child first, by branch and bound."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.arrays import Floats, Longs
+from nearkin.kernels import simd
+from nearkin.kernels.arguments import Batch, RowShare
+from nearkin.kernels.candidates import push_panel
+from nearkin.kernels.panels import PANEL_ROWS, panel_at
+from nearkin.kernels.reduced_distances import Reduced, reduced_distances
+from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
+from nearkin.kernels.registry import inline, kernel
+from nearkin.kernels.simd import Vector, load, prefetch, read, reinterpret, store
+from nearkin.kernels.tree_bounds import lower_bounds
+from nearkin.kernels.tree_build import FAN_OUT, MAX_DEPTH
+
+_FINITE = 1e308
+_NO_LEAF = -1
+
+
+class TraversalStack(NamedTuple):
+    next_query: Longs  # where the kernel resumes; 0 once all are answered
+    nodes: Longs  # the nodes above the current one
+    bounds: Floats  # their children's lower bounds, infinite once visited
+
+    @classmethod
+    def empty(cls) -> "TraversalStack":
+        nodes = np.empty(MAX_DEPTH, np.int64)
+        return cls(np.zeros(1, np.int64), nodes, np.empty((MAX_DEPTH, FAN_OUT)))
+
+
+class _Cursor(NamedTuple):
+    """The top of the stack, which stays in registers."""
+
+    node: int
+    depth: int
+    bounds: Vector
+    work: int  # reduced distances computed so far
+
+
+@inline
+def _tagged_bounds(tree: Any, reduced: Reduced, node: int, point: Floats) -> Vector:
+    """Return the children's bounds, each with its lane number in its last three bits.
+
+    The lowest then names its own child. The tag adds at most 7 ulps, far less than every threshold
+    is widened by, so a bound that reaches the threshold is still strictly worse than any answer.
+    """
+    bounds = simd.minimum(lower_bounds(tree, reduced, node, point), _FINITE)
+    tagged = (reinterpret(bounds, np.int64) & -FAN_OUT) | simd.lane_indices(np.int64, FAN_OUT)
+    return reinterpret(tagged, np.float64)
+
+
+@inline
+def _next_leaf(
+    tree: Any, reduced: Reduced, point: Floats, threshold: float, stack: Any, cursor: _Cursor
+) -> tuple[int, _Cursor]:
+    """Walk to the next leaf that the threshold does not exclude, and return its lane."""
+    node, depth, bounds, work = cursor
+    while True:
+        if not simd.any_lane(bounds < threshold):
+            if depth == 0:
+                return _NO_LEAF, _Cursor(node, depth, bounds, work)
+            depth -= 1
+            node, bounds = read(stack.nodes, depth), load(stack.bounds, depth * FAN_OUT, FAN_OUT)
+            continue
+        nearest = simd.reduce_min(bounds)
+        lane = reinterpret(nearest, np.int64) & (FAN_OUT - 1)
+        bounds = simd.where(bounds == nearest, np.inf, bounds)
+        child = read(tree.children, node * FAN_OUT + lane)
+        if not child:
+            return lane, _Cursor(node, depth, bounds, work + PANEL_ROWS)
+        store(stack.nodes, depth, node)
+        store(stack.bounds, depth * FAN_OUT, bounds)
+        node, depth = child, depth + 1
+        prefetch(tree.children, node * FAN_OUT)
+        prefetch(tree.edges, node * (FAN_OUT + 1) + FAN_OUT // 2)
+        bounds = _tagged_bounds(tree, reduced, node, point)
+        work += FAN_OUT
+
+
+@kernel
+def search_tree(
+    batch: Batch, tree: Any, share: RowShare, stack: TraversalStack, budget: int
+) -> int:
+    """Answer queries until `budget` reduced distances have been computed, and return how many.
+
+    Threads that share a query walk the same tree, and deal its leaves among themselves.
+    """
+    queries, lists, refiner, results, cancelled = batch
+    reduced = lists.bounds.reduced
+    first, work = stack.next_query[0], 0
+    stack.next_query[0] = 0
+    for query in range(first, len(queries.destinations)):
+        if simd.is_set(cancelled):
+            break
+        if work > budget:
+            stack.next_query[0] = query
+            break
+        start_query(lists, 0, refiner.formula, queries, query)
+        answer = read(queries.destinations, query) * results.rows.shape[1]
+        for place in (answer, answer + 8):  # reordered queries write all over the results
+            prefetch(results.distances, place)
+            prefetch(results.rows, place)
+        point = queries.points[query]
+        cursor = _Cursor(0, 0, _tagged_bounds(tree, reduced, 0, point), work + FAN_OUT)
+        while True:
+            threshold = lists.states[0].threshold
+            lane, cursor = _next_leaf(tree, reduced, point, threshold, stack, cursor)
+            if lane == _NO_LEAF:
+                break
+            if share.parts > 1 and (cursor.node + lane) % share.parts != share.part:
+                continue
+            edge = cursor.node * (FAN_OUT + 1) + lane
+            start, stop = int(read(tree.edges, edge)), int(read(tree.edges, edge + 1))
+            prefetch(lists.rows, start + PANEL_ROWS // 4)
+            leaf = panel_at(tree.points, start, tree.points.shape[1], stop - start)
+            if push_panel(lists, 0, reduced_distances(reduced, leaf, point), start, leaf.size):
+                resolve_near_ties(lists, 0, refiner, queries.values)
+        finish_query(lists, 0, refiner, queries, results)
+        work = cursor.work
+    return work

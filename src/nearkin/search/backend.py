@@ -1,0 +1,34 @@
+"""What an index asks of a fixed set of rows, on whichever device they are."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from nearkin.arrays import Mask
+from nearkin.search.query import Query
+from nearkin.search.results import Hits, Neighbors
+
+
+class Backend(Protocol):
+    """Rows numbered from 0, which never change once built.
+
+    Ids are the segments' business, so a backend ignores `Query.allowed` and `is_self_query`.
+    """
+
+    @property
+    def algorithm(self) -> str: ...
+
+    @property
+    def visible_rows(self) -> int:
+        """How many rows can be found."""
+
+    def restricted(self, allowed: Mask) -> "Backend":
+        """Return a backend on the same storage that finds only the `allowed` rows."""
+
+    def search(self, query: Query) -> Neighbors:
+        """Return the k nearest, padded with infinity and -1, on the device that the queries are."""
+
+    def search_radius(self, query: Query) -> Iterable[Hits]:
+        """Return the rows within each radius, sorted. Each query is in exactly one of the parts."""
+
+    def stored_rows(self) -> Query:
+        """Return all the rows, hidden ones too, as queries in order."""

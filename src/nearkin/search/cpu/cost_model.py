@@ -1,0 +1,78 @@
+"""Rough times for each engine, in nanoseconds on one core.
+
+They decide which engine `auto` takes, and whether a job is worth a second thread; they never
+affect an answer. The constants are least-squares fits to timings of normal data, from 2 to 128
+columns and 1,000 to 256,000 rows, on a processor with 64-byte registers. Only their ratios matter.
+"""
+
+import math
+from typing import NamedTuple
+
+from nearkin.arrays import Array
+from nearkin.kernels.reduced_distances import ExactDistance, SumOfPowers
+from nearkin.kernels.registry import processor
+from nearkin.search.metrics.metric import Metric
+
+USUAL_K = 10
+_PYTHON_CALL = 3000.0
+
+
+class CostModel(NamedTuple):
+    rows: int
+    axes: int
+    reduced: float  # one row's reduced distance, in a panel that is in cache
+    exact: float  # one row's exact distance
+
+    @classmethod
+    def of(cls, metric: Metric, table: Array) -> "CostModel":
+        rows, columns = table.shape
+        axes = metric.transform(table[:1]).shape[1]
+        per_column = metric.spec.column_cost + metric.spec.product_cost * axes
+        exact = _PYTHON_CALL if metric.holds_gil else 10 + per_column * columns
+        if isinstance(metric.bounds.reduced, ExactDistance):
+            return cls(rows, axes, exact, exact)
+        per_axis = 0.4 if isinstance(metric.bounds.reduced, SumOfPowers) else 0.05
+        return cls(rows, axes, (0.13 + per_axis * axes) * _registers_per_64_bytes(), exact)
+
+    def worst_query(self) -> float:
+        """One query that ties with every row."""
+        return self.rows * (self.exact + 30)
+
+    def refining(self, k: int) -> float:
+        """What every engine spends on refining and sorting one query's neighbours."""
+        return 200 + k * (self.exact + 2 * math.log2(k))
+
+    def flat_query(self, k: int) -> float:
+        pushing = 200 + 15 * k * math.log1p(self.rows / k)  # so many rows are the best so far
+        return self.rows * self.reduced + pushing + self.refining(k)
+
+    def quantized_query(self, k: int, axis_cost: int) -> float:
+        scoring = self.rows * (0.06 + 0.0036 * self.axes * axis_cost) * _registers_per_64_bytes()
+        pushing = 500 + 50 * k * (1 + math.log1p(scoring / (100 * k)))
+        seeding = min(scoring, 200 * k)
+        return self.axes + scoring + seeding + pushing + self.refining(k)
+
+    def tree_query(self, k: int, tree_work: float) -> float:
+        """`tree_work` is how many reduced distances a query for `USUAL_K` needs in endless rows."""
+        work = 1 / (1 / (tree_work * math.sqrt(k / USUAL_K) + 2 * k) + 1 / (1.5 * self.rows))
+        # A walk reads its leaves one query at a time, from ever farther caches.
+        fetching = 0.07 * self.axes * (1 + min(work * self.axes / 6e4, 6))
+        return work * (0.5 + self.reduced + fetching) + 15 * k + self.refining(k)
+
+    def usual_tree_work(self) -> float:
+        """The `tree_work` of data that fills all of its axes."""
+        return 22 * 2.15 ** min(self.axes, 64)
+
+    def tree_build(self) -> float:
+        return 2e5 + self.rows * math.log2(2 + self.rows / 24) * (1 + 0.5 * self.axes)
+
+    def scan_build(self, *, quantized: bool) -> float:
+        return (6.5e5 if quantized else 5e4) + self.rows * (15 + 1.5 * self.axes)
+
+    def most_refined(self, rows: int, k: int) -> int:
+        """How many rows a quantized query may refine before a flat scan of `rows` is better."""
+        return int(8 * k + 256 + 0.2 * rows * self.reduced / (self.exact + 40))
+
+
+def _registers_per_64_bytes() -> float:
+    return 64 / processor().register_bytes

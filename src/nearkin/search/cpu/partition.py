@@ -1,0 +1,130 @@
+"""Reorder points so that near ones lie together: the shape of both trees.
+
+Splitting a large table in place would take a trip through memory for each level, and leave the
+first level to one thread. So the top levels are drawn from a sample, and all threads deal the
+points into *buckets* in two passes, as in Sanders and Winkel's "Super Scalar Sample Sort" (2004).
+Each bucket is then split in place, again and again, at the mean of its widest axis.
+
+Bounds are later drawn tightly around whatever each part holds, so a poor split costs time but never
+an answer. The result is recorded without nodes, as the depth of each cut::
+
+    position  0 ........ 30 ........ 58 ........ 80 ........ 107
+    cuts                  2           1           2
+"""
+
+import itertools
+from typing import TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from nearkin.arrays import Array, Integers, Longs, aligned_empty, golden_ratio_order
+from nearkin.kernels import tree_build
+from nearkin.kernels.panels import PANEL_ROWS
+from nearkin.kernels.tree_build import FAN_OUT, Partition, PointBlock, Splitters
+from nearkin.parallel import block_slices, run_tasks
+from nearkin.search.metrics.transforms import Transform
+from nearkin.search.storage import BLOCK_VALUES
+
+Part: TypeAlias = tuple[int, int, int]  # start, stop, depth
+
+_TASK_VALUES = 1 << 18  # a larger part is split once for each task, and so soon feeds every thread
+_BUCKET_VALUES, _LEAST_BUCKET = 1 << 16, 1024  # a bucket is then split within a core's cache
+_MOST_LEVELS = 8  # a bucket's number fits in a byte, and its next cache line stays in cache
+_SAMPLED_PER_BUCKET = 32  # enough for buckets of roughly equal size
+
+
+def partition(table: Array, transform: Transform, leaf_size: int, threads: int) -> Partition:
+    """Split the points of `table` until no part holds more than `leaf_size`."""
+    count, axes = len(table), transform(table[:1]).shape[1]
+    # An odd number of half panels keeps the axes from sharing cache sets.
+    padded = (count // PANEL_ROWS + 2) * PANEL_ROWS + PANEL_ROWS // 2
+    points = aligned_empty((axes, padded), transform.dtype)
+    points[:, count:] = 0
+    result = Partition(points, np.empty(count, np.int32), np.zeros(count, np.uint8))
+
+    def split(part: Part) -> list[Part]:
+        start, stop, depth = part
+        once = stop - start > max(_TASK_VALUES // axes, leaf_size)
+        stack = np.empty((tree_build.MAX_DEPTH, 3), np.int64)
+        misplaced = np.empty((2, 2 * tree_build.SWAPPED_AT_ONCE), np.int32)
+        middle = tree_build.split_part(result, part, leaf_size, once, stack, misplaced)
+        return [(start, middle, depth + 1), (middle, stop, depth + 1)] if once else []
+
+    parts = _fill_buckets(result, table, transform, threads)
+    while parts:
+        parts.sort(key=lambda part: part[0] - part[1])  # the largest first
+        parts = [half for halves in run_tasks(split, parts, threads) for half in halves]
+    return result
+
+
+def make_nodes(cuts: Array) -> tuple[Integers, Integers]:
+    """Group a partition's leaves into nodes, and return their edges and children."""
+    starts = np.concatenate([[0], np.flatnonzero(cuts != 0), [len(cuts)]])
+    edges = np.empty((len(starts), FAN_OUT + 1), np.int32)
+    children = np.empty((len(starts), FAN_OUT), np.int32)
+    count = tree_build.group_leaves(cuts[starts[:-1]], edges, children)
+    return starts.astype(np.int32).take(edges[:count]), children[:count].copy()
+
+
+def _fill_buckets(
+    result: Partition, table: Array, transform: Transform, threads: int
+) -> list[Part]:
+    """Copy the points in, and return the parts that they then form."""
+    count, axes = len(table), len(result.points)
+    buckets = min(count * axes // _BUCKET_VALUES, count // _LEAST_BUCKET)
+    levels = min(buckets.bit_length(), _MOST_LEVELS)
+    if levels == 0:
+        result.points[:, :count] = transform(table).T
+        result.order[:] = np.arange(count)
+        return [(0, count, 1)]
+
+    def points_of(rows: slice | Integers) -> Array:
+        points = np.require(transform(table[rows]), transform.dtype, "A")
+        return points.copy() if min(points.strides) < 0 else points
+
+    sample = points_of(golden_ratio_order(count, _SAMPLED_PER_BUCKET << levels))
+    block_rows = max(min(count // (2 * threads), 4 * BLOCK_VALUES // axes), _LEAST_BUCKET)
+    blocks = run_tasks(points_of, block_slices(count, block_rows), threads)
+    sizes = _deal(blocks, _draw_splitters(sample, levels), result, threads)
+    used, stops = np.flatnonzero(sizes).tolist(), np.cumsum(sizes).tolist()
+    for before, after in itertools.pairwise(used):  # the first bit in which they differ
+        result.cuts[stops[before]] = levels + 1 - (before ^ after).bit_length()
+    return [(stops[bucket] - int(sizes[bucket]), stops[bucket], levels + 1) for bucket in used]
+
+
+def _draw_splitters(sample: Array, levels: int) -> Splitters:
+    """Halve a sample again and again, at the median of each part's widest axis."""
+    parts = sample[None]  # parts x points x axes
+    axes, pivots = [np.zeros(1, np.int64)], [sample[0, :1]]  # the heap has no node 0
+    for _ in range(levels):
+        numbers = np.arange(len(parts))
+        widest = parts.var(axis=1, dtype=np.float64).argmax(axis=1)
+        parts = parts[numbers[:, None], parts[numbers, :, widest].argsort(axis=1)]
+        axes.append(widest)
+        pivots.append(parts[numbers, parts.shape[1] // 2, widest])
+        parts = parts.reshape(2 * len(parts), -1, parts.shape[2])
+    return Splitters(levels, np.concatenate(axes), np.concatenate(pivots))
+
+
+def _deal(tables: list[Array], splitters: Splitters, result: Partition, threads: int) -> Longs:
+    """Copy the points of `tables` into `result`, bucket by bucket, and return their sizes."""
+    cursors = np.zeros((len(tables), 1 << splitters.levels), np.int64)
+    blocks, first_row = [], 0
+    for table, own in zip(tables, cursors, strict=True):
+        count, axes = table.shape
+        step, axis_step = (stride // table.itemsize for stride in table.strides)
+        extent = (count - 1) * step + (axes - 1) * axis_step + 1
+        flat = as_strided(table, (extent,), (table.itemsize,), writeable=False)
+        blocks.append(PointBlock(flat, step, axis_step, first_row, np.empty(count, np.uint8), own))
+        first_row += count
+
+    def work() -> Longs:
+        return np.empty(tree_build.CLASSIFIED_AT_ONCE, np.int64)
+
+    run_tasks(lambda block: tree_build.classify(block, splitters, work()), blocks, threads)
+    sizes = cursors.sum(axis=0)
+    cursors[:] = np.cumsum(cursors.T).reshape(cursors.T.shape).T - cursors
+    points, order, _ = result
+    run_tasks(lambda block: tree_build.scatter(block, points, order, work()), blocks, threads)
+    return sizes

@@ -1,0 +1,161 @@
+"""The kd-tree and the ball tree: one partition, one walk, and two kinds of bound.
+
+The kd-tree is that of Friedman, Bentley and Finkel ("An Algorithm for Finding Best Matches in
+Logarithmic Expected Time", 1977), with the tightest box around each node. The ball tree is the k-d
+construction of Omohundro ("Five Balltree Construction Algorithms", 1989). In both, a node has eight
+children and a leaf up to 32 points, so that each is tested in one pass of SIMD vectors.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from nearkin.arrays import Array, Integers, aligned_empty, is_sparse
+from nearkin.kernels.arguments import Batch, RowShare
+from nearkin.kernels.panels import PANEL_ROWS
+from nearkin.kernels.refine import DenseRows
+from nearkin.kernels.tree_bounds import BallTreeArrays, KdTreeArrays, fit_balls, fit_boxes
+from nearkin.kernels.tree_build import FAN_OUT
+from nearkin.kernels.tree_search import TraversalStack, search_tree
+from nearkin.parallel import block_slices, run_tasks
+from nearkin.search.cpu.engine import Engine
+from nearkin.search.cpu.partition import make_nodes, partition
+from nearkin.search.metrics.metric import Metric
+from nearkin.search.metrics.transforms import Transform
+from nearkin.search.query import Query
+from nearkin.search.storage import DistinctRows, Storage
+from nearkin.search.validation import storage_dtype
+
+TreeArrays: TypeAlias = KdTreeArrays | BallTreeArrays
+
+_CACHED_BYTES = 1 << 19  # a tree this small stays in cache, in whatever order queries come
+_FEW_QUERIES = 2048  # fewer seldom share a leaf, so ordering them gains nothing
+_BUDGET_NANOSECONDS = 2e7  # the kernel returns this often, so that Python can see Ctrl-C
+_BOX_TASK_VALUES, _BALL_TASK_VALUES = 1 << 10, 1 << 21  # each is worth waking a thread for
+
+
+class TreeEngine(Engine):
+    one_query_at_a_time = True
+    arrays_class: ClassVar[Any]
+
+    def __init__(
+        self, storage: Storage, metric: Metric, tree: TreeArrays, tree_work: float | None
+    ) -> None:
+        super().__init__(storage, metric)
+        self.tree = tree
+        self.tree_work = tree_work or self.costs.usual_tree_work()
+
+    @classmethod
+    def build(
+        cls, rows: DistinctRows, metric: Metric, threads: int, tree_work: float | None = None
+    ) -> Self:
+        points, order, cuts = partition(rows.table, metric.transform, PANEL_ROWS, threads)
+        tree = cls.fit_bounds(points, *make_nodes(cuts), metric, threads)
+        if metric.transform.is_identity:  # the points then serve as the stored rows
+            values = DenseRows(points.ravel(), 1, points.shape[1], len(points))
+            return cls(rows.stored_as(values, order), metric, tree, tree_work)
+        return cls(rows.store(order, threads), metric, tree, tree_work)
+
+    @staticmethod
+    @abstractmethod
+    def fit_bounds(
+        points: Array, edges: Integers, children: Integers, metric: Metric, threads: int
+    ) -> TreeArrays: ...
+
+    def bind(self, batch: Batch, share: RowShare) -> Callable[[], int]:
+        """The result returns how many reduced distances the queries took."""
+        stack = TraversalStack.empty()
+        from_memory = self.costs.reduced + self.costs.axes / 2 + 2
+        budget = int(_BUDGET_NANOSECONDS / from_memory)
+        resume = search_tree.bind(batch, self.tree, share, stack, budget)
+
+        def search() -> int:
+            work = resume()
+            while stack.next_query[0]:
+                work += resume()
+            return work
+
+        return search
+
+    def estimate_cost(self, k: int) -> float:
+        return self.costs.tree_query(k, self.tree_work)
+
+    def to_arrays(self) -> dict[str, Any]:
+        tree = self.tree._asdict()
+        if self.metric.transform.is_identity:
+            del tree["points"]  # the storage has them
+        return {"tree": tree, "tree_work": self.tree_work}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Any], storage: Storage, metric: Metric) -> Self:
+        tree = dict(arrays["tree"])
+        if metric.transform.is_identity:
+            tree["points"] = storage.values.values.reshape(storage.columns, -1)
+        return cls(storage, metric, cls.arrays_class(**tree), arrays["tree_work"])
+
+    def is_brief(self, queries: int) -> bool:
+        return super().is_brief(1)  # the kernel returns whenever its budget is spent
+
+    def queries_per_task(self, k: int) -> int:
+        """Take enough to hide the cost of a call, but so few that their points stay in cache."""
+        return max(1, min(8192, (1 << 18) // self.storage.columns))
+
+    def best_order(self, query: Query) -> Integers | None:
+        """Put near queries together, so that each finds the last one's leaves in cache."""
+        is_small = query.size < _FEW_QUERIES or self.tree.points.nbytes < _CACHED_BYTES
+        if is_small or is_sparse(query.table):
+            return None
+        identity = Transform(storage_dtype(query.table))
+        return partition(query.values(), identity, PANEL_ROWS, query.threads).order
+
+    def most_work(self) -> int:
+        """Return how many reduced distances a query takes if it can exclude nothing."""
+        leaves = np.count_nonzero((self.tree.children == 0) & (np.diff(self.tree.edges) > 0))
+        return self.tree.children.size + int(leaves) * PANEL_ROWS
+
+
+class KdTreeEngine(TreeEngine):
+    name = algorithm = "kd_tree"
+    arrays_class = KdTreeArrays
+
+    @staticmethod
+    def fit_bounds(
+        points: Array, edges: Integers, children: Integers, metric: Metric, threads: int
+    ) -> KdTreeArrays:
+        """Enclose the nodes a level at a time, from the deepest."""
+        sides = aligned_empty((len(edges), len(points), 2, FAN_OUT), points.dtype)
+        tree = KdTreeArrays(points, edges, children, sides)
+        levels = [range(1)]
+        while (stop := int(children[levels[-1].start : levels[-1].stop].max()) + 1) > 1:
+            levels.append(range(levels[-1].stop, stop))
+        for level in reversed(levels):
+            blocks = block_slices(len(level), _BOX_TASK_VALUES // len(points))
+            tasks = [level[block] for block in blocks]
+            run_tasks(lambda nodes: fit_boxes(tree, nodes.start, nodes.stop), tasks, threads)
+        return tree
+
+
+class BallTreeEngine(TreeEngine):
+    name = algorithm = "ball_tree"
+    arrays_class = BallTreeArrays
+
+    @staticmethod
+    def fit_bounds(
+        points: Array, edges: Integers, children: Integers, metric: Metric, threads: int
+    ) -> BallTreeArrays:
+        centres = aligned_empty((len(edges), len(points), FAN_OUT), points.dtype)
+        radii = aligned_empty((len(edges), FAN_OUT), np.float64)
+        tree = BallTreeArrays(points, edges, children, centres, radii)
+        values_so_far = np.cumsum(np.diff(edges).ravel(), dtype=np.int64) * len(points)
+        breaks = np.flatnonzero(np.diff(values_so_far // _BALL_TASK_VALUES)) + 1
+        limits = [0, *breaks.tolist(), radii.size]
+
+        def fit(task: int) -> None:
+            centre = np.empty(len(points))
+            with metric.in_use() as lent:
+                fit_balls(tree, lent.bounds.reduced, limits[task], limits[task + 1], centre)
+
+        run_tasks(fit, range(len(limits) - 1), threads)
+        return tree

@@ -1,0 +1,145 @@
+"""Fit each metric to the rows: its formula, reduced distance and transform, and their errors.
+
+A float64 sum of `n` terms of one sign has a relative error under `n * EPSILON` (Higham, "Accuracy
+and Stability of Numerical Algorithms", 2002, chapter 4). With `e` that error in the reduced
+distance, and `f` the error in the formula and the transform, `error_bounds` holds for::
+
+    factor = (1 + 2 e) * (1 + 2 f)
+
+Each error is doubled because the bounds go both ways, and `1 / (1 - e) <= 1 + 2 e`.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nearkin.arrays import Array, Floats, Matrix
+from nearkin.kernels import distances, reduced_distances, sparse_distances
+from nearkin.kernels.error_bounds import ErrorBounds
+from nearkin.kernels.reduced_distances import Reduced, SumOfAbsolutes, SumOfSquares
+from nearkin.search.metrics import parameters, transforms
+from nearkin.search.metrics.covariance import estimate_covariance, whitening
+from nearkin.search.metrics.metric import Metric, MetricSpec
+from nearkin.search.metrics.transforms import EPSILON, Transform
+from nearkin.search.validation import storage_dtype
+
+# Above this p, powers of ordinary differences overflow, and the largest difference is close
+# enough to the distance to serve as its reduced distance.
+_HIGHEST_SUMMED_POWER = 32
+_TERM_ULPS = 1024  # far more than the rounding within any one term, and in the final root
+_CENTRE_SAMPLE = 64  # rows; any point amid the data will do
+
+
+def _sum_error(terms: int) -> float:
+    return (terms + _TERM_ULPS) * EPSILON
+
+
+def _bounds(reduced: Reduced, error: float, scale: float = 1.0) -> ErrorBounds:
+    return ErrorBounds(reduced, (1 + 2 * reduced.relative_error) * (1 + 2 * error), scale)
+
+
+def _centre(rows: Array) -> Floats:
+    """Return a point amid the rows, which one outlier cannot move."""
+    return np.median(rows[:: max(1, len(rows) // _CENTRE_SAMPLE)].astype(np.float64), axis=0)
+
+
+def _shrinking(growth: float) -> float:
+    """Return a power of two that keeps points, magnified by `growth`, within the rows' range."""
+    _, exponent = math.frexp(growth)
+    return 2.0 ** -(exponent + 1)
+
+
+def minkowski(spec: MetricSpec, rows: Array, p: float, w: Any = None) -> Metric:
+    columns = rows.shape[1]
+    error = _sum_error(columns)
+    weights = np.ones(columns) if w is None else parameters.check_weights(w, columns, p)
+    formula: distances.Formula = distances.Minkowski(weights, p)
+    reduced: Reduced = reduced_distances.LargestAbsolute(error)
+    if p == 1:
+        formula, reduced = distances.Manhattan(weights), SumOfAbsolutes(error)
+    elif p == 2:
+        kind = distances.SquaredEuclidean if spec.name == "sqeuclidean" else distances.Euclidean
+        formula, reduced = kind(weights), SumOfSquares(error)
+    elif p == math.inf:
+        formula = distances.Chebyshev(weights)
+    elif p > _HIGHEST_SUMMED_POWER:  # largest <= distance <= largest * columns ** (1 / p)
+        error += (columns ** (1 / p) - 1) / 2
+    else:
+        reduced = reduced_distances.sum_of_powers(p, columns)
+
+    concavity = min(p, 1.0)
+    if w is None:
+        identity = Transform(storage_dtype(rows))
+        return Metric(spec, formula, _bounds(reduced, error), identity, {"p": p}, concavity)
+    scales = np.where(weights > 0, weights ** (1 / p), 0.0)
+    shrink = _shrinking(scales.max())
+    scaling = transforms.Scaling(storage_dtype(rows), _centre(rows), scales * shrink)
+    bounds = _bounds(reduced, error + scaling.relative_error**concavity, shrink**concavity)
+    return Metric(spec, formula, bounds, scaling, {"p": p, "w": weights}, concavity)
+
+
+def standardized(spec: MetricSpec, rows: Array, V: Any = None) -> Metric:
+    given = estimate_covariance(rows, full=False) if V is None else V
+    variances = parameters.check_per_column(given, rows.shape[1], "V (the variances)")
+    weights = np.divide(1, variances, out=np.zeros_like(variances), where=variances > 0)
+    return replace(minkowski(spec, rows, 2.0, weights), params={"V": variances})
+
+
+def mahalanobis(spec: MetricSpec, rows: Array, V: Any = None, VI: Any = None) -> Metric:
+    if V is not None and VI is not None:
+        raise ValueError(
+            "Give the Mahalanobis metric V (a covariance) or VI (its inverse), not both."
+        )
+    key, given = ("V", V) if VI is None else ("VI", VI)
+    given = estimate_covariance(rows, full=True) if given is None else given
+    matrix = parameters.check_square_matrix(given, rows.shape[1], key)
+    directions = whitening(matrix, key, inverted=key == "VI")
+    centre = _centre(rows)
+    extent = np.maximum(rows.max(axis=0) - centre, centre - rows.min(axis=0))
+    shrink = _shrinking(np.abs(directions).sum(axis=1).max())
+    transform = transforms.Whitening(storage_dtype(rows), centre, directions * shrink, extent)
+    error = _sum_error(rows.shape[1])
+    bounds = _bounds(SumOfSquares(error), error + transform.relative_error, shrink)
+    return Metric(spec, distances.Mahalanobis(directions), bounds, transform, {key: matrix})
+
+
+def cosine(spec: MetricSpec, rows: Array, *, centred: bool = False) -> Metric:
+    error = _sum_error(rows.shape[1])
+    formula = distances.Correlation() if centred else distances.Cosine()
+    transform = transforms.Normalizing(storage_dtype(rows), centred)
+    return Metric(spec, formula, _bounds(SumOfSquares(error), error), transform)
+
+
+def hamming(spec: MetricSpec, rows: Array) -> Metric:
+    error = _sum_error(rows.shape[1])
+    bounds = _bounds(reduced_distances.MismatchCount(error), error)
+    return Metric(spec, distances.Hamming(rows.shape[1]), bounds, Transform(storage_dtype(rows)))
+
+
+def haversine(spec: MetricSpec, rows: Array) -> Metric:
+    error = _sum_error(rows.shape[1])
+    sphere = transforms.Sphere(np.dtype(np.float64))  # float32 would blur the globe by half a metre
+    return Metric(spec, distances.Haversine(), _bounds(SumOfSquares(error), error), sphere)
+
+
+def exact_only(formula: distances.Formula, spec: MetricSpec, rows: Array) -> Metric:
+    reduced = reduced_distances.ExactDistance(formula, _sum_error(rows.shape[1]))
+    return Metric(spec, formula, _bounds(reduced, 0.0), Transform(storage_dtype(rows)))
+
+
+def sparse_minkowski(spec: MetricSpec, rows: Matrix, p: float) -> Metric:
+    error = _sum_error(transforms.most_entries(rows))
+    formula: distances.Formula = sparse_distances.SparseEuclidean(spec.name == "sqeuclidean")
+    reduced: Reduced = SumOfSquares(error)
+    if p == 1:
+        formula, reduced = sparse_distances.SparseManhattan(), SumOfAbsolutes(error)
+    return Metric(spec, formula, _bounds(reduced, error), Transform(storage_dtype(rows)), {"p": p})
+
+
+def sparse_cosine(spec: MetricSpec, rows: Matrix) -> Metric:
+    error = _sum_error(transforms.most_entries(rows))
+    bounds = _bounds(SumOfSquares(error), error)
+    transform = transforms.SparseNormalizing(storage_dtype(rows), error)
+    return Metric(spec, sparse_distances.SparseCosine(), bounds, transform)

@@ -1,0 +1,153 @@
+"""One record for each metric, and the lookup that checks its parameters."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+from nearkin.arrays import Matrix, is_sparse
+from nearkin.kernels import distances
+from nearkin.search.metrics import factories
+from nearkin.search.metrics.metric import Metric, MetricSpec
+from nearkin.search.metrics.parameters import check_power
+from nearkin.search.metrics.user_defined import user_metric
+from nearkin.search.validation import check_directions, check_radians
+
+_BALL_TREE = ("ball_tree",)
+_TREES = ("kd_tree", "ball_tree")
+
+_minkowski = partial(MetricSpec, factory=factories.minkowski, parameters=("w",), trees=_TREES)
+_named_power = partial(_minkowski, sparse_factory=factories.sparse_minkowski, in_numpy=True)
+_angular = partial(MetricSpec, check=check_directions, trees=_TREES, in_numpy=True)
+
+
+def _by_formula(name: str, formula: distances.Formula, **abilities: Any) -> MetricSpec:
+    """Describe a metric that has nothing cheaper than its exact distance."""
+    return MetricSpec(name, partial(factories.exact_only, formula), **abilities)
+
+
+_SPECS = [
+    _named_power("euclidean", aliases="l2 euclid eu e", power=2.0, gpu="euclidean"),
+    _named_power("sqeuclidean", aliases="sqeuclid sqe", power=2.0, gpu="sqeuclidean"),
+    _named_power("manhattan", aliases="l1 cityblock cblock cb c", power=1.0, gpu="manhattan"),
+    _minkowski(
+        "chebyshev",
+        aliases="infinity chebychev cheby cheb ch",
+        power=math.inf,
+        gpu="chebyshev",
+        in_numpy=True,
+    ),
+    _minkowski("minkowski", aliases="p pnorm mi m", parameters=("p", "w"), column_cost=20.0),
+    MetricSpec(
+        "seuclidean",
+        factories.standardized,
+        aliases="se s",
+        parameters=("V",),
+        estimates="variances",
+        trees=_TREES,
+        gpu="euclidean",
+        in_numpy=True,
+    ),
+    MetricSpec(
+        "mahalanobis",
+        factories.mahalanobis,
+        aliases="mahal mah",
+        parameters=("V", "VI"),
+        estimates="covariance",
+        trees=_TREES,
+        column_cost=0.0,
+        product_cost=0.25,
+    ),
+    _angular("cosine", factories.cosine, factories.sparse_cosine, aliases="cos", gpu="cosine"),
+    _angular("correlation", partial(factories.cosine, centred=True), aliases="co"),
+    MetricSpec(
+        "hamming",
+        factories.hamming,
+        aliases="matching hamm ha h",
+        trees=_TREES,
+        gpu="hamming",
+        in_numpy=True,
+    ),
+    MetricSpec("haversine", factories.haversine, check=check_radians, trees=_TREES, column_cost=25),
+    _by_formula("canberra", distances.Canberra(), trees=_BALL_TREE, in_numpy=True),
+    _by_formula("braycurtis", distances.BrayCurtis(), in_numpy=True),
+    _by_formula(
+        "nan_euclidean",
+        distances.NanEuclidean(),
+        allows_nan=True,
+        gpu="nan_euclidean",
+        in_numpy=True,
+    ),
+    _by_formula("jaccard", distances.JACCARD, aliases="jacc ja j", trees=_BALL_TREE),
+    _by_formula("dice", distances.DICE),
+    _by_formula("sokalsneath", distances.SOKAL_SNEATH, trees=_BALL_TREE),
+    _by_formula(
+        "rogerstanimoto", distances.ROGERS_TANIMOTO, aliases="sokalmichener", trees=_BALL_TREE
+    ),
+    _by_formula("russellrao", distances.RUSSELL_RAO, trees=_BALL_TREE),
+    _by_formula("yule", distances.YULE),
+]
+METRICS = {spec.name: spec for spec in _SPECS}
+_USER_DEFINED = MetricSpec("user-defined", user_metric, trees=_BALL_TREE)
+_BY_SPELLING = {name: spec for spec in _SPECS for name in [spec.name, *spec.aliases.split()]}
+_BY_POWER = {METRICS[name].power: METRICS[name] for name in ("euclidean", "manhattan", "chebyshev")}
+METRIC_NAMES = tuple(_BY_SPELLING)
+
+
+def find_spec(metric: str | Callable[..., float]) -> MetricSpec:
+    """Return the record for any spelling of a metric, or for a function."""
+    if callable(metric):
+        return _USER_DEFINED
+    spelling = metric.lower() if isinstance(metric, str) else ""
+    if spelling not in _BY_SPELLING:
+        close = get_close_matches(spelling, _BY_SPELLING, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(METRICS)}."
+        raise ValueError(f"Unknown metric {metric!r}. {hint}")
+    return _BY_SPELLING[spelling]
+
+
+def fit_metric(
+    metric: str | Callable[..., float],
+    rows: Matrix,
+    params: Mapping[str, Any] | None,
+    p: float | None = None,
+) -> Metric:
+    """Look a metric up, check its parameters, and estimate from `rows` any that are missing."""
+    spec = find_spec(metric)
+    if callable(metric):
+        if p is not None or is_sparse(rows):
+            raise ValueError("A callable metric takes dense rows, and no p but in metric_params.")
+        return spec.factory(spec, metric, copy.deepcopy(params or {}), rows.shape[1])
+    given = _checked_keys(spec, params, p)
+    if "p" in spec.parameters:  # for p = 1, 2 or infinity, it can do all that the named metric can
+        given["p"] = check_power(given.get("p", 2.0), rows.shape[1])
+        spec = replace(_BY_POWER.get(given["p"], spec), name=spec.name)
+    if not is_sparse(rows):
+        return spec.factory(spec, rows, **given)
+    if spec.sparse_factory is None or "w" in given:
+        *others, last = (name for name, each in METRICS.items() if each.sparse_factory)
+        raise ValueError(
+            f"Sparse rows can be searched by the {', '.join(others)} or {last} metric, without "
+            f"weights; this is {spec.name}. Make the rows dense for the others."
+        )
+    return spec.sparse_factory(spec, rows, **given)
+
+
+def _checked_keys(
+    spec: MetricSpec, params: Mapping[str, Any] | None, p: float | None
+) -> dict[str, Any]:
+    given = {key: value for key, value in dict(params or {}).items() if value is not None}
+    if p is not None and given.setdefault("p", p) is not p and given["p"] != p:
+        raise ValueError(f"p={p!r} contradicts p={given['p']!r} in metric_params. Give only one.")
+    if spec.power is not None and given.get("p") == spec.power:
+        del given["p"]  # it only repeats what the name says
+    for key in given.keys() - set(spec.parameters):
+        takes = " and ".join(spec.parameters) or "none"
+        hint = " For another power, use metric='minkowski'." if key == "p" else ""
+        raise ValueError(
+            f"The {spec.name} metric has no parameter {key!r}. It takes {takes}.{hint}"
+        )
+    return given if spec.power is None else given | {"p": spec.power}

@@ -1,0 +1,85 @@
+"""Each primitive computes in a kernel what its body says in NumPy."""
+
+import importlib
+import pkgutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import nearkin
+from nearkin.kernels import simd
+from nearkin.kernels.registry import KERNELS, inline, kernel, processor
+
+
+@kernel
+def _on_floats(values, out):
+    left, right = simd.load(values, 1, 8), simd.load(values, 9, 8)
+    lanes = simd.lane_indices(np.int64, 8)
+    simd.store(out[0], 0, simd.minimum(left, right) * 3.0 - simd.maximum(left, 0.0) / right)
+    simd.store(out[1], 0, simd.where(left < right, simd.sqrt(simd.absolute(left)), np.inf))
+    simd.store(out[2], 0, simd.shift_lanes_up(left) + simd.splat(0.5, 8))
+    simd.store(out[3], 0, simd.convert(simd.convert(left * 9.0, np.int32), np.float64))
+    simd.store(out[4], 0, simd.masked_load(values, len(values) - 3, lanes < 3))
+    simd.store(out[5], 0, simd.gather(values, lanes * 5, 2))
+    simd.store(out[6], 0, simd.gather_transposed(values, lanes * 5, 2))
+    simd.store(out[7], 0, simd.c_math("pow", simd.absolute(left), (1.5,)))
+    simd.store(out[8], 0, simd.reinterpret(simd.reinterpret(left, np.int64) & -8, np.float64))
+    word = simd.movemask(left > right) | 256
+    out[9, 0], out[9, 1] = simd.reduce_min(left), simd.reduce_max(left)
+    out[9, 2], out[9, 3] = simd.reduce_sum(lanes), simd.read(values, 4)
+    out[9, 4], out[9, 5], out[9, 6] = word, simd.popcount(word), simd.trailing_zeros(word)
+    out[9, 7] = simd.select(simd.any_lane(left > 1.5) != 0, 3, 4)
+
+
+@kernel
+def _short_products(words, out):
+    simd.store(out, 0, simd.add_short_products(*_operands(words)))
+
+
+@kernel
+def _byte_products(words, out):
+    simd.store(out, 0, simd.add_byte_products(*_operands(words)))
+
+
+@kernel
+def _byte_differences(words, out):
+    simd.store(out, 0, simd.subtract_byte_differences(*_operands(words)))
+
+
+@inline
+def _operands(words):
+    return simd.load_tile(words, 0) & 0xFFFF, simd.load_tile(words, 64), simd.read(words, 128)
+
+
+def assert_same_in_numpy(compiled, given, shape):
+    expected, found = np.zeros((2, *shape), given.dtype)
+    compiled.function(given, expected)
+    compiled(given, found)
+    assert expected.any()
+    assert_array_equal(found, expected)
+
+
+def test_float_primitives(rng):
+    for _ in range(50):
+        assert_same_in_numpy(_on_floats, rng.normal(size=48), (10, 64))
+
+
+@pytest.mark.parametrize(
+    ("compiled", "dtype"),
+    [(_short_products, np.int32), (_byte_products, np.int32), (_byte_differences, np.int64)],
+)
+def test_arithmetic_on_packed_codes(rng, compiled, dtype):
+    if compiled is _byte_products and not processor().has_byte_dot_product:
+        pytest.skip("this processor has no such instruction")
+    for _ in range(50):
+        assert_same_in_numpy(compiled, np.frombuffer(rng.bytes(1032), dtype).copy(), (64,))
+
+
+def test_every_kernel_is_in_the_package_whose_sources_key_the_cache():
+    for module in pkgutil.walk_packages(nearkin.__path__, "nearkin."):
+        if ".gpu." not in module.name:
+            importlib.import_module(module.name)
+    ours = [name for name in KERNELS if name.startswith("nearkin.")]
+    assert len(ours) > 15
+    assert all(name.startswith("nearkin.kernels.") for name in ours)

@@ -1,0 +1,129 @@
+"""The planner follows the data's shape, and quantized scans know when they are beaten."""
+
+import numpy as np
+import pytest
+from inspecting import backend_of, engine_for
+from oracle import assert_nearest, ranked
+
+from nearkin import Index
+from nearkin.kernels.reduced_distances import approximate_power
+from nearkin.kernels.registry import kernel, processor
+from nearkin.kernels.simd import load, store
+from nearkin.kernels.tree_build import MAX_DEPTH
+from nearkin.search import index_from_contents, index_to_contents
+from nearkin.search.cpu import quantized
+from nearkin.search.cpu.flat import FlatEngine
+from nearkin.search.cpu.partition import partition
+from nearkin.search.cpu.quantized import QuantizedEngine
+from nearkin.search.cpu.tree import KdTreeEngine
+from nearkin.search.metrics.transforms import Transform
+
+
+def test_the_same_width_gets_a_tree_on_a_sheet_and_a_scan_on_a_cloud(rng):
+    sheet = rng.normal(size=(100_000, 2)) @ rng.normal(size=(2, 24))
+    assert Index(sheet).algorithm == "kd_tree"
+    assert Index(rng.normal(size=sheet.shape)).algorithm == "brute"
+
+
+def test_a_batch_that_repays_it_gets_the_other_engine(rng):
+    X, Q = rng.normal(size=(500, 2)), rng.normal(size=(100_000, 2))
+    index = Index(X)
+    assert isinstance(engine_for(backend_of(index), 10, k=1), FlatEngine)
+    assert isinstance(engine_for(backend_of(index), len(Q), k=1), KdTreeEngine)
+    found = index.query(Q, 1)
+    assert_nearest((found[0][:200], found[1][:200]), ranked(X, Q[:200]))
+
+
+def test_a_batch_that_repays_it_gets_codes(rng):
+    X, Q = rng.normal(size=(400, 300)), rng.normal(size=(5000, 300))
+    index = Index(X)
+    assert isinstance(engine_for(backend_of(index), 10, k=1), FlatEngine)
+    assert isinstance(engine_for(backend_of(index), len(Q), k=1), QuantizedEngine)
+    assert_nearest([each[:20] for each in index.query(Q, 1)], ranked(X, Q[:20]))
+
+
+def test_heavy_tails_in_many_columns_keep_their_codes(rng):
+    table = rng.standard_t(1.5, (6000, 400))
+    table[-1] *= 1e3  # beyond the ball in most columns at once
+    X, Q = table[10:], np.r_[table[:10], table[-1:] * 0.9, table[:2] * 50]
+    index = Index(X)
+    assert isinstance(backend_of(index).engine, QuantizedEngine)
+    assert_nearest(index.query(Q, 5), ranked(X, Q))
+
+
+def test_near_duplicates_get_no_codes(rng):
+    X = rng.normal(size=(2, 30))[rng.integers(0, 2, 20_000)] + 1e-9 * rng.normal(size=(20_000, 30))
+    assert isinstance(backend_of(Index(X, algorithm="brute")).engine, FlatEngine)
+
+
+def test_one_outlier_leaves_the_codes_sharp_and_only_far_queries_take_the_flat_scan(
+    rng, monkeypatch
+):
+    X, Q = rng.normal(size=(20_000, 30)), rng.normal(size=(50, 30))
+    X[0], Q[[3, 17]] = 1e12, 1e6 * Q[[3, 17]]
+    handed, scan = [], quantized.scan_without_panels
+
+    def spy(engine, batch, start, stop):
+        handed.extend(batch.queries.destinations)
+        scan(engine, batch, start, stop)
+
+    monkeypatch.setattr(quantized, "scan_without_panels", spy)
+    assert_nearest(Index(X, algorithm="brute", n_jobs=1).query(Q, 5), ranked(X, Q))
+    assert handed == [3, 17]
+
+
+def test_codes_from_another_kind_of_processor_are_made_again(rng, monkeypatch):
+    X, Q = rng.normal(size=(20_000, 30)), rng.normal(size=(9, 30))
+    other = processor()._replace(tile_bytes=processor().tile_bytes // 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(quantized, "processor", lambda: other)
+        patch.setattr(QuantizedEngine, "measure_waste", lambda *_: None)
+        contents = index_to_contents(Index(X, algorithm="brute"), with_engine=True)
+    index = index_from_contents(contents)
+    assert backend_of(index).engine.codes.biases[0].nbytes == processor().tile_bytes
+    assert_nearest(index.query(Q, 5), ranked(X, Q))
+
+
+@pytest.mark.parametrize(
+    "table", [1.3 ** np.arange(800.0)[:, None], np.eye(400), np.ones((999, 2))]
+)
+def test_lopsided_data_makes_a_tree_of_bounded_depth(table):
+    points, order, cuts = partition(table, Transform(table.dtype), 32, 1)
+    assert (table[order] == points[:, : len(table)].T).all()
+    assert sorted(order) == list(range(len(table)))
+    assert np.diff(np.r_[0, np.flatnonzero(cuts), len(table)]).max() <= 32
+    assert cuts.max() < MAX_DEPTH
+
+
+@pytest.mark.parametrize(
+    "form", [np.asarray, np.asfortranarray, lambda X: X[::-1, ::-1], np.float32]
+)
+def test_a_large_table_is_dealt_into_buckets_in_any_layout(rng, form):
+    normal = rng.normal(size=(150_000, 3))
+    for table in normal, normal.round() * [1, 0, 0], np.sort(np.exp(5 * normal), axis=0):
+        X = form(table)
+        points, order, cuts = partition(X, Transform(X.dtype), 32, 3)
+        assert (X[order] == points[:, : len(X)].T).all()
+        assert (np.sort(order) == np.arange(len(X))).all()
+        assert np.diff(np.r_[0, np.flatnonzero(cuts), len(X)]).max() <= 32
+        assert_nearest(Index(X).query(normal[:5], 4), ranked(X, normal[:5]))
+
+
+def test_a_walk_resumes_when_its_work_budget_is_spent(rng, monkeypatch):
+    monkeypatch.setattr("nearkin.search.cpu.tree._BUDGET_NANOSECONDS", 1000)
+    X = rng.normal(size=(2000, 3))
+    assert_nearest(Index(X).query(X[:200], 4), ranked(X, X[:200]))
+
+
+@kernel
+def _approximate_powers(values, p):
+    for at in range(0, len(values), 8):
+        store(values, at, approximate_power(load(values, at, 8), p))
+
+
+@pytest.mark.parametrize("p", [0.05, 0.5, 1.5, 3.0, 32.0])
+def test_the_approximate_power_is_within_its_stated_error(p):
+    values = 2.0 ** np.linspace(-20, 20, 400_000)
+    approximate = values.copy()
+    _approximate_powers(approximate, p)
+    assert np.abs(np.log2(approximate) - p * np.log2(values)).max() <= p * 0.0011 + 0.00023
