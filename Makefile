@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-gpu lint bench
 
 demo: .venv/.base
 	$(BIN)/nearkin evaluate examples/penguins.csv --target species
 
 test: .venv/.test
 	$(BIN)/pytest -q -n auto -W error
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto -W error tests/search/test_contract.py -k "not gpu and not numpy"
+
+test-gpu: .venv/.test .venv/.gpu
+	$(BIN)/pytest -q -n auto -W error --require-gpu -k gpu tests/gpu tests/search
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -22,7 +22,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "Classifier": "table.classifier",
     "Imputer": "table.imputer",
-    "Index": "search.index",
+    "Index": "search",
     "Lookalikes": "table.lookalikes",
     "OutlierDetector": "table.outliers",
     "Regressor": "table.regressor",

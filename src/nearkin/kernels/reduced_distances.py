@@ -40,8 +40,9 @@ reduced_distances = method("reduced_distances", _over_axes)  # (reduced, panel, 
 accumulate = method("accumulate")  # (reduced, total, one axis's differences) -> total
 to_distance = method("to_distance", _unchanged)  # (reduced, a reduced distance) -> distance
 from_distance = method("from_distance", _unchanged)
-to_distances = method("to_distances", _unchanged)  # the same on vectors, within the stated error
-from_distances = method("from_distances", _unchanged)
+# The same on vectors, for a class whose scalar functions do not take them.
+to_distances = method("to_distances", lambda reduced, totals: to_distance(reduced, totals))
+from_distances = method("from_distances", lambda reduced, values: from_distance(reduced, values))
 
 
 class SumOfSquares(NamedTuple):
@@ -53,17 +54,11 @@ class SumOfSquares(NamedTuple):
     def accumulate(self, total: Vector, gaps: Vector) -> Vector:
         return total + gaps * gaps
 
-    def to_distance(self, total: float) -> float:
-        return math.sqrt(total)
+    def to_distance(self, total: Vector) -> Vector:
+        return sqrt(total)
 
-    def to_distances(self, totals: Vector) -> Vector:
-        return sqrt(totals)
-
-    def from_distance(self, distance: float) -> float:
+    def from_distance(self, distance: Vector) -> Vector:
         return distance * distance
-
-    def from_distances(self, distances: Vector) -> Vector:
-        return distances * distances
 
 
 class SumOfAbsolutes(NamedTuple):

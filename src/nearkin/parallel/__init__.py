@@ -3,13 +3,3 @@
 from nearkin.parallel.blas import one_blas_thread
 from nearkin.parallel.locks import ForkSafeLock, hold_across_forks
 from nearkin.parallel.pool import block_slices, check_n_jobs, run_tasks, thread_count
-
-__all__ = [
-    "ForkSafeLock",
-    "block_slices",
-    "check_n_jobs",
-    "hold_across_forks",
-    "one_blas_thread",
-    "run_tasks",
-    "thread_count",
-]

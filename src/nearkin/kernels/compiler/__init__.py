@@ -14,15 +14,3 @@ from nearkin.kernels.compiler.dispatch import (
 )
 from nearkin.kernels.compiler.dot_products import PROCESSOR
 from nearkin.kernels.compiler.user_metric import compile_user_metric
-
-__all__ = [
-    "LOCKS",
-    "PROCESSOR",
-    "compile_user_metric",
-    "declare_helper",
-    "declare_method",
-    "make_dispatcher",
-    "memory",
-    "resolve",
-    "vectors",
-]

@@ -72,9 +72,10 @@ def call_external(builder: Any, name: str, result: Any, *operands: Value) -> Val
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
 
-def type_suffix(vector: Any) -> str:
-    """Spell an LLVM vector type as the names of intrinsics do: `v8f64`."""
-    return f"v{vector.count}{vector.element.intrinsic_name}"
+def type_suffix(kind: Any) -> str:
+    """Spell an LLVM type as the names of intrinsics do: `f64`, or `v8f64` for a vector."""
+    is_vector = isinstance(kind, ir.VectorType)
+    return f"v{kind.count}{kind.element.intrinsic_name}" if is_vector else kind.intrinsic_name
 
 
 def shuffle(builder: Any, first: Value, second: Value, lanes: Iterable[int]) -> Value:
@@ -153,7 +154,8 @@ for _operation, _names in {
     operator.rshift: ("", "lshr"),
 }.items():
     _binary(_operation, partial(_arithmetic, _names))
-for _name, _symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=").items():  # noqa: C408
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+for _name, _symbol in _COMPARISONS.items():
     _binary(getattr(operator, _name), partial(_compare, _symbol), compares=True)
 
 

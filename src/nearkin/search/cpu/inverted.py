@@ -85,8 +85,8 @@ class InvertedEngine(Engine):
         return self.costs.flat_query(k)
 
     def to_arrays(self) -> dict[str, Any]:
-        records = {"costs": self.costs, "vocabulary": self.vocabulary, "postings": self.postings}
-        return {name: record._asdict() for name, record in records.items()}  # type: ignore[attr-defined]
+        lists = {"vocabulary": self.vocabulary._asdict(), "postings": self.postings._asdict()}
+        return lists | {"costs": self.costs._asdict()}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any], storage: Storage, metric: Metric) -> Self:

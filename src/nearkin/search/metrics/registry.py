@@ -1,11 +1,11 @@
 """One record for each metric, and the lookup that checks its parameters."""
 
 import copy
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
+from math import inf
 from typing import Any
 
 from nearkin.arrays import Matrix, is_sparse
@@ -17,11 +17,13 @@ from nearkin.search.metrics.user_defined import user_metric
 from nearkin.search.validation import check_directions, check_radians
 
 _BALL_TREE = ("ball_tree",)
-_TREES = ("kd_tree", "ball_tree")
 
-_minkowski = partial(MetricSpec, factory=factories.minkowski, parameters=("w",), trees=_TREES)
-_named_power = partial(_minkowski, sparse_factory=factories.sparse_minkowski, in_numpy=True)
-_angular = partial(MetricSpec, check=check_directions, trees=_TREES, in_numpy=True)
+# Metrics whose reduced distance goes axis by axis.
+_by_axes = partial(MetricSpec, trees=("kd_tree", "ball_tree"), in_numpy=True)
+_minkowski = partial(_by_axes, factory=factories.minkowski, parameters=("w",))
+_sparse_too = partial(_minkowski, sparse_factory=factories.sparse_minkowski)
+_angular = partial(_by_axes, check=check_directions)
+_needs_kernel = partial(_by_axes, in_numpy=False)
 
 
 def _by_formula(name: str, formula: distances.Formula, **abilities: Any) -> MetricSpec:
@@ -30,48 +32,34 @@ def _by_formula(name: str, formula: distances.Formula, **abilities: Any) -> Metr
 
 
 _SPECS = [
-    _named_power("euclidean", aliases="l2 euclid eu e", power=2.0, gpu="euclidean"),
-    _named_power("sqeuclidean", aliases="sqeuclid sqe", power=2.0, gpu="sqeuclidean"),
-    _named_power("manhattan", aliases="l1 cityblock cblock cb c", power=1.0, gpu="manhattan"),
+    _sparse_too("euclidean", aliases="l2 euclid eu e", power=2.0, gpu="euclidean"),
+    _sparse_too("sqeuclidean", aliases="sqeuclid sqe", power=2.0, gpu="sqeuclidean"),
+    _sparse_too("manhattan", aliases="l1 cityblock cblock cb c", power=1.0, gpu="manhattan"),
+    _minkowski("chebyshev", aliases="infinity chebychev cheby cheb ch", power=inf, gpu="chebyshev"),
     _minkowski(
-        "chebyshev",
-        aliases="infinity chebychev cheby cheb ch",
-        power=math.inf,
-        gpu="chebyshev",
-        in_numpy=True,
+        "minkowski", aliases="p pnorm mi m", parameters=("p", "w"), in_numpy=False, column_cost=20
     ),
-    _minkowski("minkowski", aliases="p pnorm mi m", parameters=("p", "w"), column_cost=20.0),
-    MetricSpec(
+    _by_axes(
         "seuclidean",
         factories.standardized,
         aliases="se s",
         parameters=("V",),
         estimates="variances",
-        trees=_TREES,
         gpu="euclidean",
-        in_numpy=True,
     ),
-    MetricSpec(
+    _needs_kernel(
         "mahalanobis",
         factories.mahalanobis,
         aliases="mahal mah",
         parameters=("V", "VI"),
         estimates="covariance",
-        trees=_TREES,
         column_cost=0.0,
         product_cost=0.25,
     ),
     _angular("cosine", factories.cosine, factories.sparse_cosine, aliases="cos", gpu="cosine"),
     _angular("correlation", partial(factories.cosine, centred=True), aliases="co"),
-    MetricSpec(
-        "hamming",
-        factories.hamming,
-        aliases="matching hamm ha h",
-        trees=_TREES,
-        gpu="hamming",
-        in_numpy=True,
-    ),
-    MetricSpec("haversine", factories.haversine, check=check_radians, trees=_TREES, column_cost=25),
+    _by_axes("hamming", factories.hamming, aliases="matching hamm ha h", gpu="hamming"),
+    _needs_kernel("haversine", factories.haversine, check=check_radians, column_cost=25),
     _by_formula("canberra", distances.Canberra(), trees=_BALL_TREE, in_numpy=True),
     _by_formula("braycurtis", distances.BrayCurtis(), in_numpy=True),
     _by_formula(
