@@ -5,12 +5,11 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_sample_weight
 
-from nearkin.arrays import on_host
-from nearkin.voting import WEIGHTINGS, Floats
+from nearkin.arrays import Array, Floats, on_host
+from nearkin.voting import WEIGHTINGS
 
 
 class ParameterError(ValueError, TypeError):
@@ -18,6 +17,8 @@ class ParameterError(ValueError, TypeError):
 
 
 class Rule(NamedTuple):
+    """A constraint on a parameter: a test of its value, and the words for what is wanted."""
+
     holds: Callable[[Any], Any]
     wanted: str
 
@@ -27,7 +28,7 @@ class Rule(NamedTuple):
             f"{self.wanted}, or {other.wanted}",
         )
 
-    def check(self, name: str, value: Any, owner: str) -> None:
+    def check(self, name: str, value: object, owner: str) -> None:
         if not self.holds(value):
             raise ParameterError(
                 f"The {name!r} parameter of {owner} must be {self.wanted}. Got {value!r} instead."
@@ -75,7 +76,7 @@ def store_parameters(arguments: dict[str, Any]) -> None:
     vars(given.pop("self")).update(given)
 
 
-def check_parameters(estimator: Any, **own_rules: Rule) -> None:
+def check_parameters(estimator: object, **own_rules: Rule) -> None:
     """Refuse a parameter that breaks its rule. The search checks those that have none here."""
     rules = RULES | own_rules
     for name, value in vars(estimator).items():
@@ -84,7 +85,7 @@ def check_parameters(estimator: Any, **own_rules: Rule) -> None:
 
 
 def as_row_weights(sample_weight: Any, rows: int) -> Floats | None:
-    """Check and copy one weight for each row."""
+    """Check and copy the sample weights, which are one number or one for each row."""
     if sample_weight is None:
         return None
     sample_weight = on_host(sample_weight)
@@ -102,8 +103,12 @@ def as_row_weights(sample_weight: Any, rows: int) -> Floats | None:
     return weights
 
 
-def with_class_weights(weights: Floats | None, class_weight: Any, y: NDArray[Any]) -> Floats | None:
-    """Multiply each row's weight by that of its class, in every output."""
+def with_class_weights(weights: Floats | None, class_weight: Any, y: Array) -> Floats | None:
+    """Multiply each row's sample weight by the weight of its class, in every output.
+
+    "balanced" gives a class the weight (mean class total) / (its own total). The totals are sums
+    of sample weights, which scikit-learn's `compute_sample_weight` does not take into account.
+    """
     if class_weight is None:
         return weights
     given = np.ones(len(y)) if weights is None else weights

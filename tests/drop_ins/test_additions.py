@@ -17,14 +17,14 @@ from sklearn.pipeline import make_pipeline
 
 from nearkin import neighbors
 
-LINE = [[0], [1], [2], [4]]
+POINTS = [[0], [1], [2], [4]]
 
 
 def test_weights_multiply_votes():
     model = neighbors.KNeighborsClassifier(3, class_weight={"a": 1, "b": 2})
-    model.fit(LINE, list("aabb"), sample_weight=[1, 3, 6, 9])
+    model.fit(POINTS, list("aabb"), sample_weight=[1, 3, 6, 9])
     assert_allclose(model.predict_proba([[0]]), [[0.25, 0.75]])
-    model.set_params(n_neighbors=4, class_weight="balanced").fit(LINE, list("aaab"), [1, 2, 3, 9])
+    model.set_params(n_neighbors=4, class_weight="balanced").fit(POINTS, list("aaab"), [1, 2, 3, 9])
     assert_allclose(model.predict_proba([[0]]), [[0.5, 0.5]])
 
 
@@ -46,9 +46,11 @@ def test_weight_zero_removes_the_row(rng, name, metric):
 )
 def test_a_kernel_fades_towards_the_next_row_or_the_radius(kernel, weights):
     expected = [[*weights / np.sum(weights), 0]]
-    nearest = neighbors.KNeighborsClassifier(3, weights=kernel).fit(LINE, range(4))
+    nearest = neighbors.KNeighborsClassifier(3, weights=kernel).fit(POINTS, range(4))
     assert_allclose(nearest.predict_proba([[0]]), expected)
-    within = neighbors.RadiusNeighborsClassifier(4, weights=kernel).fit([*LINE[:3], [5]], range(4))
+    within = neighbors.RadiusNeighborsClassifier(4, weights=kernel).fit(
+        [*POINTS[:3], [5]], range(4)
+    )
     assert_allclose(within.predict_proba([[0]]), expected)
     tied = neighbors.KNeighborsRegressor(2, weights=kernel).fit([[1], [1], [1]], [1, 3, 9])
     assert tied.predict([[0], [1]]).tolist() == [2, 2]
@@ -98,10 +100,10 @@ def test_leave_one_out_pools_its_predictions(rng, grouped):
 
 
 def test_default_candidates_fit_a_small_table():
-    model = neighbors.KNeighborsClassifierCV().fit(LINE, [0, 0, 1, 1])
+    model = neighbors.KNeighborsClassifierCV().fit(POINTS, [0, 0, 1, 1])
     assert_array_equal(model.curve_.index, [1, 2, 3])
     with pytest.raises(ValueError, match="goes up to 9"):
-        model.set_params(n_neighbors=[9]).fit(LINE, [0, 0, 1, 1])
+        model.set_params(n_neighbors=[9]).fit(POINTS, [0, 0, 1, 1])
 
 
 @pytest.mark.parametrize("kind", ["KNeighborsRegressor", "RadiusNeighborsRegressor"])

@@ -5,7 +5,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator, parametri
 
 from nearkin import neighbors
 from nearkin.impute import KNNImputer
-from nearkin.neighbors.polling import Polling
+from nearkin.neighbors.prediction import NeighborsPredictor
 
 
 def with_visible_weights(plain):
@@ -45,7 +45,7 @@ def test_estimator_checks(estimator, check):
 WEIGHTED = [
     with_visible_weights(type(each))(**each.get_params())
     for each in ESTIMATORS
-    if isinstance(each, Polling)
+    if isinstance(each, NeighborsPredictor)
 ]
 
 

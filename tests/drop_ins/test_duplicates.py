@@ -14,15 +14,17 @@ COPIES = np.array([[1.0, 2], [4, 4], [9, 0]])[[0, 1, 0, 0, 1, 0, 2, 0, 0]]
 
 
 def listed(graph):
-    return [line.tolist() for line in np.split(graph.indices, graph.indptr[1:-1])]
+    return [edges.tolist() for edges in np.split(graph.indices, graph.indptr[1:-1])]
 
 
 def self_first(distances, k=None, radius=np.inf):
-    def ranked(row, line):
-        order = sorted(range(len(line)), key=lambda other: (line[other], other != row, other))
-        return [other for other in order if line[other] <= radius][:k]
+    def ranked(row, to_others):
+        order = sorted(
+            range(len(to_others)), key=lambda other: (to_others[other], other != row, other)
+        )
+        return [other for other in order if to_others[other] <= radius][:k]
 
-    return [ranked(row, line) for row, line in enumerate(distances)]
+    return [ranked(row, to_others) for row, to_others in enumerate(distances)]
 
 
 @pytest.mark.parametrize("k", [1, 3, 8])
@@ -42,7 +44,7 @@ def test_each_row_is_first_among_its_copies(form, mode, k):
     assert listed(graph) == self_first(distances, radius=k)
 
 
-def test_a_row_is_not_put_where_it_is_no_neighbour():
+def test_a_row_is_not_put_where_it_is_no_neighbor():
     far_from_itself = np.eye(3)
     unlisted = sparse.csr_array((np.zeros(3), [1, 0, 0], [0, 1, 2, 3]), (3, 3))
     for X in far_from_itself, unlisted:
@@ -58,7 +60,7 @@ ORDINARY = {
     "two values": lambda rng: np.repeat([[5.0, 1], [6, 1]], [270, 30], axis=0),
     "a rare value": lambda rng: np.repeat([[5.0, 1], [6, 1], [7, 1]], [146, 146, 8], axis=0),
 }
-WILD = {
+EXTREME = {
     "one": [[9000, 40]],
     "two far apart": [[900, 40], [1e13, 1]],
     "three": [[9000, 40], [8000, 35], [-7000, 2]],
@@ -67,11 +69,11 @@ WILD = {
 
 
 @pytest.mark.parametrize("k", [3, 20])
-@pytest.mark.parametrize("wild", WILD)
+@pytest.mark.parametrize("extreme", EXTREME)
 @pytest.mark.parametrize("ordinary", ORDINARY)
-def test_wild_rows_among_repeated_rows_are_the_only_outliers(rng, ordinary, wild, k):
-    X = np.r_[WILD[wild], ORDINARY[ordinary](rng)]
-    expected = np.where(np.arange(len(X)) < len(WILD[wild]), -1, 1)
+def test_extreme_rows_among_repeated_rows_are_the_only_outliers(rng, ordinary, extreme, k):
+    X = np.r_[EXTREME[extreme], ORDINARY[ordinary](rng)]
+    expected = np.where(np.arange(len(X)) < len(EXTREME[extreme]), -1, 1)
     model = neighbors.LocalOutlierFactor(k)
     assert_array_equal(model.fit_predict(X), expected)
     factors = model.negative_outlier_factor_
@@ -82,19 +84,19 @@ def test_wild_rows_among_repeated_rows_are_the_only_outliers(rng, ordinary, wild
     assert_array_equal(judge.predict(X), expected)
 
 
-def test_a_wild_row_does_not_set_the_scale_of_a_pile_with_few_rows_beside_it():
+def test_an_extreme_row_does_not_set_the_scale_of_duplicates_with_few_rows_beside_it():
     X = np.r_[[9e3, 8e3, -7e3], np.zeros(280), np.ones(18)][:, None]
     assert np.flatnonzero(neighbors.LocalOutlierFactor().fit_predict(X) < 0).tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("ordinary", ["few values", "identical"])
-def test_the_local_detector_finds_a_wild_row_among_repeated_rows(rng, ordinary):
-    table = pd.DataFrame(np.r_[WILD["one"], ORDINARY[ordinary](rng)], columns=["fare", "bags"])
+def test_the_local_detector_finds_an_extreme_row_among_repeated_rows(rng, ordinary):
+    table = pd.DataFrame(np.r_[EXTREME["one"], ORDINARY[ordinary](rng)], columns=["fare", "bags"])
     assert np.flatnonzero(OutlierDetector(method="local").fit_predict(table) < 0).tolist() == [0]
 
 
-def test_a_sparse_graph_that_lists_only_copies_still_shows_a_wild_row(rng):
-    X = np.r_[WILD["one"], ORDINARY["few values"](rng)]
+def test_a_sparse_graph_that_lists_only_copies_still_shows_an_extreme_row(rng):
+    X = np.r_[EXTREME["one"], ORDINARY["few values"](rng)]
     graph = neighbors.KNeighborsTransformer(n_neighbors=20).fit_transform(X)
     flags = neighbors.LocalOutlierFactor(metric="precomputed").fit_predict(graph)
     assert np.flatnonzero(flags < 0).tolist() == [0]

@@ -27,7 +27,7 @@ def test_a_stored_row_is_at_distance_zero(rng, metric):
 
 @pytest.mark.parametrize("jitter", [0, 1e-13])
 @pytest.mark.parametrize("copies", [8, 3000])
-def test_outlier_factors_beside_a_pile_in_any_unit(rng, copies, jitter):
+def test_outlier_factors_beside_duplicates_in_any_unit(rng, copies, jitter):
     X = np.r_[jitter * rng.random((copies, 1)), 0.01 * np.arange(1, 501)[:, None], [[50]]]
     factors = [
         -neighbors.LocalOutlierFactor(5).fit(X * unit).negative_outlier_factor_
@@ -45,7 +45,7 @@ def test_identical_rows_are_all_ordinary():
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "precomputed"])
-def test_neighbours_that_do_not_exist_cannot_vote(metric):
+def test_neighbors_that_do_not_exist_cannot_vote(metric):
     model = neighbors.KNeighborsClassifier(4, metric=metric).fit(1 - np.eye(3), [0, 1, 1])
     with pytest.raises(ValueError, match="n_neighbors = 4, n_samples_fit = 3"):
         model.predict(np.ones((1, 3)))

@@ -1,7 +1,5 @@
 """scikit-learn's neighbours, on nearkin's search. `docs/scikit-learn.md` lists the differences."""
 
-from nearkin.neighbors.choosing import KNeighborsClassifierCV, KNeighborsRegressorCV
-from nearkin.neighbors.classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
 from nearkin.neighbors.graphs import (
     KNeighborsTransformer,
     NearestNeighbors,
@@ -9,8 +7,14 @@ from nearkin.neighbors.graphs import (
     kneighbors_graph,
     radius_neighbors_graph,
 )
-from nearkin.neighbors.outliers import LocalOutlierFactor
-from nearkin.neighbors.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
+from nearkin.neighbors.lof import LocalOutlierFactor
+from nearkin.neighbors.model_selection import KNeighborsClassifierCV, KNeighborsRegressorCV
+from nearkin.neighbors.prediction import (
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    RadiusNeighborsClassifier,
+    RadiusNeighborsRegressor,
+)
 from nearkin.neighbors.trees import BallTree, KDTree
 
 __all__ = [
