@@ -25,11 +25,11 @@ CHUNKS = (3, 400, 0, 1, 496), -1
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr("nearkin.distributed.shards._LEAST_SHARD", 1)
+    monkeypatch.setattr("nearkin.distributed.shards._MIN_SHARD_ROWS", 1)
     monkeypatch.setattr("nearkin.distributed.shards.thread_total", lambda: 5)
-    monkeypatch.setattr("nearkin.distributed.index._LEAST_BATCH", 16)
-    monkeypatch.setattr("nearkin.distributed.answering._MERGED_AT_ONCE", 3)
-    monkeypatch.setattr("nearkin.distributed.cuts._BLOCK", 100)
+    monkeypatch.setattr("nearkin.distributed.index._MIN_BATCH_QUERIES", 16)
+    monkeypatch.setattr("nearkin.distributed.queries._MERGED_AT_ONCE", 3)
+    monkeypatch.setattr("nearkin.distributed.partition._BLOCK_ROWS", 100)
     with dask.config.set(scheduler="synchronous"):
         yield
 
@@ -45,8 +45,8 @@ def spread(request):
 def assert_same(found, expected):
     for ours, theirs in zip(dask.compute(*found), expected, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        for line, other in zip(ours, theirs, strict=True):
-            assert_array_equal(line, other)
+        for result, other in zip(ours, theirs, strict=True):
+            assert_array_equal(result, other)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_any_chunks(small_shards, lengths, regroup, seed):
 def test_every_kind_of_query(spread, rng):
     X, Q = rng.integers(0, 9, (900, 2)) * 1.0, rng.normal(4, 3, (50, 2))
     index, one = spread(X), nearkin.Index(X)
-    allowed, limits = rng.random(900) < 0.1, rng.random(50)
+    allowed, radii = rng.random(900) < 0.1, rng.random(50)
     lazy = da.from_array(Q, ((20, 0, 30), 1))
     assert isinstance(index.query(lazy, 3).indices, da.Array)
     assert isinstance(index.query(Q, 3).indices, np.ndarray)
@@ -91,12 +91,12 @@ def test_every_kind_of_query(spread, rng):
     assert_same(index.query_radius(Q[:0], 1), one.query_radius(Q[:0], 1))
     for form in np.asarray, da.from_array:
         assert_same(
-            index.query(lazy, 9, allowed=form(allowed), max_distance=form(limits)),
-            one.query(Q, 9, allowed=allowed, max_distance=limits),
+            index.query(lazy, 9, allowed=form(allowed), max_distance=form(radii)),
+            one.query(Q, 9, allowed=allowed, max_distance=radii),
         )
         assert_same(
-            index.query_radius(lazy, form(limits), allowed=form(allowed)),
-            one.query_radius(Q, limits, allowed=allowed),
+            index.query_radius(lazy, form(radii), allowed=form(allowed)),
+            one.query_radius(Q, radii, allowed=allowed),
         )
 
 
@@ -122,7 +122,7 @@ def test_other_metrics(spread, rng, metric):
     assert_same(spread(X, metric).query(X[:40], 5), nearkin.Index(X, metric).query(X[:40], 5))
 
 
-def test_shards_beyond_reach_are_not_searched(rng, monkeypatch):
+def test_shards_beyond_the_kth_distance_are_not_searched(rng, monkeypatch):
     X = rng.permutation(np.arange(5000.0))[:, None]
     index, asked, query = distributed.Index(da.from_array(X, 700)), [], nearkin.Index.query
 
@@ -183,11 +183,11 @@ def test_no_step_is_done_twice(rng, monkeypatch):
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a: (calls.update([name]), original(*a))[1])
 
-    count(distributed.shards, "_divided")
-    count(distributed.answering, "_search")
+    count(distributed.shards, "_divide")
+    count(distributed.queries, "_search_nearest")
     X = rng.random((900, 2))
     distributed.Index(da.from_array(X, 300)).query(X[:10])
-    assert calls == {"_divided": 3, "_search": 2 * 5}
+    assert calls == {"_divide": 3, "_search_nearest": 2 * 5}
 
 
 def test_bad_input_names_its_cause():
@@ -248,12 +248,12 @@ def test_any_model_predicts_over_a_frame():
     model.fit(X, table.species)
     frame = dd.from_pandas(X, 5)
     frame, rows = frame[frame.bill_depth_mm < 15], X[X.bill_depth_mm < 15]  # some parts are empty
-    labels, chances, report = dask.compute(
+    labels, probabilities, report = dask.compute(
         *(distributed.predict(model, frame, m) for m in ("predict", "predict_proba", "report"))
     )
     assert labels.index.tolist() == rows.index.tolist()
     assert labels.tolist() == model.predict(rows).tolist()
-    assert_array_equal(chances[model.classes_], model.predict_proba(rows))
+    assert_array_equal(probabilities[model.classes_], model.predict_proba(rows))
     assert_array_equal(report.confidence, model.report(rows).confidence)
 
 

@@ -48,7 +48,7 @@ def test_a_worker_killed_during_a_query_changes_nothing(client, rng, tmp_path):
     X, Q = rng.integers(0, 20, (60_000, 3)) * 1.0, rng.integers(0, 40, (3000, 3)) / 2
     index = nearkin.distributed.Index(da.from_array(X, (9000, -1)))
     held = client.has_what().values()
-    assert all(any("_build" in key for key in keys) for keys in held)
+    assert all(any("_build_shard" in key for key in keys) for keys in held)
     before = set(client.run(os.getpid).values())
     client.run(die_in_a_search, tmp_path / "died")
     assert_nearest(index.query(Q, 10), nearkin.Index(X).query(Q, 10))

@@ -12,6 +12,6 @@ if find_spec("dask") is None or find_spec("distributed") is None:
 
 from nearkin.distributed.estimators import KNeighborsClassifier, KNeighborsRegressor
 from nearkin.distributed.index import Index
-from nearkin.distributed.predicting import predict
+from nearkin.distributed.prediction import predict
 
 __all__ = ["Index", "KNeighborsClassifier", "KNeighborsRegressor", "predict"]

@@ -6,13 +6,15 @@ which differs from run to run. Dask also optimizes each selection of columns int
 own. So features and labels that come from one frame could be read in two orders.
 """
 
-import uuid
 import warnings
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.array as da
 import dask.dataframe as dd
+from dask.array.utils import meta_from_array
+from dask.dataframe.utils import make_meta
 from dask.utils import key_split
 
 from nearkin.distributed.tasks import keep, task
@@ -31,7 +33,7 @@ def in_fixed_order(*given: Any) -> list[Any]:
     collections, and its result is held. Anything with no shuffle behind it is returned as it is.
     """
     keys = [_task_keys(each) for each in given]
-    if not any(_named(own, _REORDERINGS) for own in keys):
+    if not any(_keys_naming(own, _REORDERINGS) for own in keys):
         return list(given)
     _warn_unless_shuffled_together(keys)
     with dask.config.set({"dataframe.shuffle.method": "tasks"}):
@@ -54,13 +56,13 @@ def _parts(given: Any, *, optimize: bool) -> list[Any]:
 
 
 def _under_new_keys(part: Any) -> Any:
-    """Or a cluster could serve X from an earlier run of the shuffle, and y from this one."""
+    """Rename a part's tasks, or a cluster could serve X from an earlier run of the shuffle."""
     if isinstance(part, da.Array):
-        return part.map_blocks(_unchanged, name=f"held-{uuid.uuid4().hex}", meta=part._meta)
-    return task(_unchanged, part)
+        return part.map_blocks(_identity, name=f"held-{uuid4().hex}", meta=meta_from_array(part))
+    return task(_identity, part)
 
 
-def _unchanged(value: Any) -> Any:
+def _identity(value: Any) -> Any:
     return value
 
 
@@ -72,15 +74,15 @@ def _from_parts(parts: list[Any], like: Any) -> Any:
     for part in parts:
         if part.key not in graph:  # partitions usually share one graph
             graph.update(part.__dask_graph__())
-    unknown = (None,) * (len(parts) + 1)
-    return dd.from_graph(graph, like._meta, unknown, [part.key for part in parts], "ordered")
+    divisions = (None,) * (len(parts) + 1)
+    return dd.from_graph(graph, make_meta(like), divisions, [part.key for part in parts], "ordered")
 
 
 def _task_keys(given: Any) -> set[Any]:
     return set(given.__dask_graph__()) if dask.is_dask_collection(given) else set()
 
 
-def _named(keys: set[Any], words: tuple[str, ...]) -> set[Any]:
+def _keys_naming(keys: set[Any], words: tuple[str, ...]) -> set[Any]:
     return {key for key in keys if any(word in key_split(key) for word in words)}
 
 
@@ -89,7 +91,9 @@ def _has_order_of_arrival(keys: set[Any]) -> bool:
 
 
 def _warn_unless_shuffled_together(keys: list[set[Any]]) -> None:
-    if any(map(_has_order_of_arrival, keys)) and not _named(set.intersection(*keys), _SHUFFLES):
+    if any(map(_has_order_of_arrival, keys)) and not _keys_naming(
+        set.intersection(*keys), _SHUFFLES
+    ):
         warnings.warn(
             "X and y are paired by position, but do not come from the same Dask shuffle, which "
             "leaves rows with equal keys in any order. Pass one frame and the name of its target "

@@ -6,7 +6,6 @@ float32. So all the schemas are read first, and each column gets a type that hol
 
 import json
 import os
-from typing import Any
 
 import dask.dataframe as dd
 import fsspec
@@ -19,7 +18,7 @@ from nearkin.distributed.tasks import fetch, task
 from nearkin.parallel import block_slices
 
 _EXTENSIONS = (".parquet", ".parq", ".pq")  # those that Dask reads from a folder
-_FILES_PER_TASK = 32
+_FILES_PER_TASK = 32  # only a footer is read from each, which is too little for a task of its own
 
 
 def read_parquet(path: str | os.PathLike[str]) -> dd.DataFrame:
@@ -29,10 +28,8 @@ def read_parquet(path: str | os.PathLike[str]) -> dd.DataFrame:
     if len(matches) == 1 and filesystem.isdir(matches[0]):
         matches = [name for name in filesystem.find(matches[0]) if name.endswith(_EXTENSIONS)]
     files = sorted(matches, key=natural_sort_key)
-    groups = [
-        task(_schemas, filesystem, files[span])
-        for span in block_slices(len(files), _FILES_PER_TASK)
-    ]
+    blocks = block_slices(len(files), _FILES_PER_TASK)
+    groups = [task(_schemas, filesystem, files[block]) for block in blocks]
     schemas = [schema for group in fetch(groups) for schema in group]
     widened = {}
     for field in schemas[0]:
@@ -49,12 +46,15 @@ def read_parquet(path: str | os.PathLike[str]) -> dd.DataFrame:
     return dd.read_parquet(path, dataset=options)
 
 
-def _schemas(filesystem: Any, files: list[str]) -> list[pa.Schema]:
+def _schemas(filesystem: fsspec.AbstractFileSystem, files: list[str]) -> list[pa.Schema]:
     return [parquet.read_schema(name, filesystem=filesystem) for name in files]
 
 
 def _common_type(types: set[pa.DataType]) -> pa.DataType | None:
-    """Return None if there is none. Such a column fails only if it is read and cannot be cast."""
+    """Return a type that holds all of these, or None.
+
+    A column with no such type fails only if it is read and cannot be cast.
+    """
     plain = {each.value_type if pa.types.is_dictionary(each) else each for each in types}
     plain.discard(pa.null())
     kinds = pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating

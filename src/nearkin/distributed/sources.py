@@ -1,6 +1,8 @@
 """From whatever holds the rows to a Dask array of whole rows, in chunks of known length."""
 
+import math
 import os
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
@@ -8,14 +10,18 @@ import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
+from dask.array.utils import meta_from_array
 
+from nearkin.arrays import Array, is_sparse
 from nearkin.distributed.ordering import in_fixed_order
 from nearkin.distributed.parquet import read_parquet
 from nearkin.distributed.tasks import Lazy, chunk_bytes, fetch, task
-from nearkin.search.validation import check_rows, check_shape, is_sparse
+from nearkin.search import check_rows, check_shape
 
 
-def is_lazy(given: Any) -> bool:
+def is_lazy(given: object) -> bool:
+    """Tell a path or a Dask collection from values that are already in memory."""
     return isinstance(given, str | os.PathLike) or dask.is_dask_collection(given)
 
 
@@ -43,7 +49,7 @@ def as_table(given: Any, name: str) -> da.Array:
     (given,) = in_fixed_order(given)
     if isinstance(given, dd.DataFrame):
         given = _frame_as_array(given, name)
-    elif is_sparse(given) or is_sparse(getattr(given, "_meta", None)):
+    elif is_sparse(meta_from_array(given) if isinstance(given, da.Array) else given):
         raise ValueError(f"{name} is sparse, but a cluster searches dense rows only.")
     elif not isinstance(given, da.Array):
         rows = check_rows(given, name, 1, allow_nan=True)
@@ -51,18 +57,19 @@ def as_table(given: Any, name: str) -> da.Array:
     table = with_lengths(given)
     check_shape(table, name, limited=False)
     table = table.rechunk({1: -1})
-    return cut(table, chunk_bytes() // max(table.shape[1] * table.dtype.itemsize, 1))
+    return split_chunks(table, chunk_bytes() // max(table.shape[1] * table.dtype.itemsize, 1))
 
 
 def with_lengths(array: da.Array) -> da.Array:
+    """Count the rows in each chunk, if Dask does not yet know them."""
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
-def cut(table: da.Array, most_rows: int) -> da.Array:
-    """Cut chunks that are longer than `most_rows` into equal parts."""
+def split_chunks(table: da.Array, max_rows: int) -> da.Array:
+    """Cut chunks that are longer than `max_rows` into equal parts."""
     lengths = []
     for length in table.chunks[0]:
-        parts = max(-(-length // max(most_rows, 1)), 1)
+        parts = max(math.ceil(length / max(max_rows, 1)), 1)
         lengths += [(length + part) // parts for part in range(parts)]
     return table.rechunk({0: tuple(lengths)})
 
@@ -73,7 +80,7 @@ def chunks_of(array: da.Array) -> list[tuple[Lazy, int]]:
     return list(zip(array.to_delayed().ravel(), firsts, strict=True))
 
 
-def as_array(frame: Any, convert: Any, dtype: Any, *arguments: Any) -> da.Array:
+def as_array(frame: Any, convert: Callable[..., Array], dtype: Any, *arguments: Any) -> da.Array:
     """Call `convert(partition, first_row, dtype, *arguments)` over a frame or a series.
 
     Dask may take a frame's types from its first partition, so `dtype` is widened to fit them all.
@@ -89,7 +96,7 @@ def as_array(frame: Any, convert: Any, dtype: Any, *arguments: Any) -> da.Array:
     return da.concatenate(chunks)
 
 
-def _length_and_dtypes(part: Any) -> tuple[int, set[np.dtype[Any]]]:
+def _length_and_dtypes(part: pd.DataFrame | pd.Series) -> tuple[int, set[np.dtype[Any]]]:
     """Return the number of rows, and the types of any numbers in them."""
     dtypes = map(plain_dtype, part.dtypes if part.ndim == 2 else [part.dtype])
     return len(part), {each for each in dtypes if len(part) and each.kind in "biuf"}
@@ -114,7 +121,7 @@ def _frame_as_array(frame: dd.DataFrame, name: str) -> da.Array:
     return as_array(frame, _numbers, dtype, name)
 
 
-def _numbers(frame: Any, first: int, dtype: np.dtype[Any], name: str) -> Any:
+def _numbers(frame: pd.DataFrame, first: int, dtype: np.dtype[Any], name: str) -> Array:
     for column in frame.select_dtypes("integer"):  # which floats might round
         cells = frame[[column]].fillna(0).to_numpy(plain_dtype(frame[column].dtype))
         check_rows(cells, f"Column {column!r} of {name}, counted from row {first},", 1)

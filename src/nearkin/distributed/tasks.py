@@ -32,6 +32,7 @@ def keep(values: list[Lazy]) -> list[Lazy]:
 
 
 def fetch(values: list[Lazy]) -> list[Any]:
+    """Compute values, and bring them to the client."""
     return _submit(dask.compute, values)
 
 

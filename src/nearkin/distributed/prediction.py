@@ -1,5 +1,6 @@
 """Run any fitted model over a Dask collection."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import dask.array as da
@@ -8,9 +9,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from nearkin.arrays import Array, is_sparse
 from nearkin.distributed.sources import opened, with_lengths
 from nearkin.distributed.tasks import constant, keep
-from nearkin.search.validation import is_sparse
 
 
 def predict(model: Any, X: Any, method: str = "predict") -> Any:
@@ -18,35 +19,48 @@ def predict(model: Any, X: Any, method: str = "predict") -> Any:
 
     Parameters
     ----------
-    model : a fitted nearkin or scikit-learn estimator
+    model : estimator
+        A fitted model, from nearkin or with scikit-learn's interface.
     X : Dask frame, Dask array, or the path of a folder of Parquet files
+        The rows. One of them is read and predicted at once, to learn the type of the result.
     method : str, default "predict"
         Any method that gives a result for each row, such as "predict_proba", "report",
         "score_samples" or "transform".
 
     Returns
     -------
-    A Dask series or frame with the index of `X`, or for a Dask array, a Dask array. One row is
-    read and predicted at once, to learn its type.
+    Dask series, frame or array
+        A series or a frame has the index of `X`. A Dask array gives a Dask array.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from nearkin.distributed import predict
+    >>> from nearkin.neighbors import KNeighborsClassifier
+    >>> model = KNeighborsClassifier(1).fit([[0], [3]], [7, 8])
+    >>> predict(model, da.arange(4, chunks=2)[:, None]).compute()
+    array([7, 7, 8, 8])
     """
     check_is_fitted(model)
     if not hasattr(model, method):
         raise ValueError(f"{type(model).__name__} has no method {method!r}.")
-    X, (held,) = opened(X), keep([constant(model)])
+    X = opened(X)
+    (held,) = keep([constant(model)])
+    # An empty partition gives `meta`. A dict keeps Dask from taking that for more input.
     if isinstance(X, dd.DataFrame):
         heads = (partition.head(1, compute=False).compute() for partition in X.partitions)
-        like = _on_frame(_first_of(heads), model, method, None)[:0]
-        return X.map_partitions(_on_frame, held, method, {"like": like}, meta=like)
+        meta = _on_frame(_first_with_rows(heads), model, method, None)[:0]
+        return X.map_partitions(_on_frame, held, method, {"meta": meta}, meta=meta)
     if not isinstance(X, da.Array) or X.ndim != 2:
         raise TypeError(f"X must be a Dask frame, a 2-D Dask array or a path; got {type(X)}.")
     X = with_lengths(X).rechunk({1: -1})
-    like = _on_array(_first_of([X[:1].compute()]), model, method, None)[:0]
-    flat = {"drop_axis": 1} if like.ndim == 1 else {}
-    chunks = X.chunks[0], *like.shape[1:]
-    return X.map_blocks(_on_array, held, method, {"like": like}, chunks=chunks, meta=like, **flat)
+    meta = _on_array(_first_with_rows([X[:1].compute()]), model, method, None)[:0]
+    flat = {"drop_axis": 1} if meta.ndim == 1 else {}
+    chunks = X.chunks[0], *meta.shape[1:]
+    return X.map_blocks(_on_array, held, method, {"meta": meta}, chunks=chunks, meta=meta, **flat)
 
 
-def _first_of(heads: Any) -> Any:
+def _first_with_rows(heads: Iterable[Any]) -> Any:
     for head in heads:
         if len(head):
             return head
@@ -60,13 +74,13 @@ def _results(rows: Any, model: Any, method: str) -> Any:
     return results
 
 
-def _on_array(rows: Any, model: Any, method: str, empty: Any) -> Any:
-    return np.asarray(_results(rows, model, method)) if len(rows) else empty["like"]
+def _on_array(rows: Array, model: Any, method: str, if_empty: Any) -> Array:
+    return np.asarray(_results(rows, model, method)) if len(rows) else if_empty["meta"]
 
 
-def _on_frame(frame: pd.DataFrame, model: Any, method: str, empty: Any) -> Any:
+def _on_frame(frame: pd.DataFrame, model: Any, method: str, if_empty: Any) -> Any:
     if len(frame) == 0:
-        return empty["like"]
+        return if_empty["meta"]
     result = _results(frame, model, method)
     if isinstance(result, pd.DataFrame | pd.Series):
         return result.set_axis(frame.index)
