@@ -82,7 +82,7 @@ def test_learning_takes_share_from_noise(ax, rng):
     assert after[place].get_width() < before[place].get_width() / 2
 
 
-def test_noise_hurts_plain_neighbours(ax):
+def test_noise_hurts_plain_neighbors(ax):
     scores = (
         plot.noise_curve(*IRIS, (0, 60), {"plain": KNeighborsClassifier()}, ax=ax)
         .lines[0]
@@ -91,7 +91,7 @@ def test_noise_hurts_plain_neighbours(ax):
     assert scores[0] > scores[1] + 0.1
 
 
-def test_calibration_pairs_stated_and_true_shares(ax):
+def test_calibration_pairs_predicted_probabilities_with_observed_frequencies(ax):
     model = KNeighborsClassifier(4).fit([[0]] * 4 + [[9]] * 4, [0, 0, 0, 1, 1, 1, 1, 1])
     line = plot.calibration(model, [[0], [0], [9]], [0, 1, 1], ax=ax).lines[1]
     assert line.get_xydata().tolist() == [[0.25, 0.5], [1, 1]]
