@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+
+from nearkin.arrays import Floats, Longs
 
 TEXT = pa.large_string()  # the layout that pandas keeps text in, so it is not copied
 REFUSALS = pa.ArrowException, TypeError, ValueError, OverflowError  # of `pa.array`
@@ -33,7 +34,7 @@ class Grid(NamedTuple):
     """Some rows of a table, under its column names as they were typed."""
 
     cells: pa.Table
-    lines: NDArray[np.int64]
+    lines: Longs
 
     def slice(self, start: int, stop: int) -> "Grid":
         return Grid(self.cells[start:stop], self.lines[start:stop])
@@ -60,7 +61,7 @@ def with_columns(cells: pa.Table, changed: Mapping[str, Any]) -> pa.Table:
     return pa.table(columns, schema=pa.schema(fields, cells.schema.metadata))
 
 
-def fit_integers(values: NDArray[np.float64]) -> bool:
+def fit_integers(values: Floats) -> bool:
     """Tell whether floats are all whole, and small enough to be exact."""
     return bool(((np.abs(values) < 2**53) & (np.floor(values) == values)).all())
 

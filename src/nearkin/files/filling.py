@@ -1,4 +1,4 @@
-"""Put values into the holes of a file's cells, as that file would have written them."""
+"""Put values into a file's missing cells, as that file would have written them."""
 
 from typing import Any
 
@@ -7,27 +7,28 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nearkin.arrays import Mask
 from nearkin.files.cells import as_column, as_python, is_text, with_columns
 from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.numerals import is_currency
 from nearkin.files.tables import Table
 
 
-def with_filled(table: Table, filled: pd.DataFrame, holes: pd.DataFrame) -> Table:
-    """Return the table with the `filled` values in these `holes`. No other cell changes."""
+def with_filled(table: Table, filled: pd.DataFrame, missing: pd.DataFrame) -> Table:
+    """Return the table with the `filled` values where `missing` is true. No other cell changes."""
     changed = {
-        name: _filled(table.cells[name], filled[name], holes[name].to_numpy(), table.schema[name])
-        for name in holes.columns[holes.any()]
+        name: _filled(table.cells[name], filled[name], missing[name].to_numpy(), table.schema[name])
+        for name in missing.columns[missing.any()]
     }
     return table._replace(cells=with_columns(table.cells, changed), values=filled)
 
 
-def _filled(cells: pa.ChunkedArray, values: pd.Series, holes: Any, schema: ColumnSchema) -> Any:
+def _filled(cells: pa.ChunkedArray, values: pd.Series, missing: Mask, schema: ColumnSchema) -> Any:
     """Copy the cell of a row that has the same value. Any other value is a new number."""
     codes, distinct = pd.factorize(values.map(repr) if values.dtype == object else values)
     donors = np.full(len(distinct) + 1, -1)
-    donors[codes[~holes][::-1]] = np.flatnonzero(~holes)[::-1]
-    rows = np.where(holes, donors[codes], np.arange(len(holes)))
+    donors[codes[~missing][::-1]] = np.flatnonzero(~missing)[::-1]
+    rows = np.where(missing, donors[codes], np.arange(len(missing)))
     copied, new = cells.take(np.maximum(rows, 0)), rows < 0
     if not new.any():
         return copied

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from nearkin.files.cells import Grid, joined, renamed
-from nearkin.files.formats.sources import DAMAGE, Source, open_source
+from nearkin.files.formats.sources import DAMAGE, OpenFile, open_source
 from nearkin.files.layout.body import grids_of
 from nearkin.files.options import Options, Say, check_size, option
 from nearkin.files.schema.batches import CellError, Columns
@@ -61,7 +61,8 @@ def read_table(
 
     Parameters
     ----------
-    path : path, or "-" for standard input
+    path : str or path-like
+        The file, or "-" for standard input.
     header : bool or int, default True
         Whether there are column names, or the line that they are on, counting from 1.
     sheet : str or int, optional
@@ -69,12 +70,31 @@ def read_table(
     encoding, delimiter : str, optional
         By default these are detected.
     decimal : {".", ","}, optional
+        The decimal mark. It is needed only where the file leaves it in doubt.
     dates : {"dmy", "mdy", "ymd"}, optional
-        These two are needed only where the file leaves them in doubt.
+        The order of day, month and year, where the file leaves that in doubt.
     missing : list, optional
         More values that stand for a missing one. `-99.9` finds `-99.90` too, in any format.
     text, number : list of str, optional
         Columns to keep as text, and to read as numbers, whatever their cells look like.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A column for each of the file's, as numbers, booleans, dates, durations or text.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from pathlib import Path
+    >>> from nearkin import read_table
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "prices.csv")
+    ...     _ = path.write_text("item;price\\ntea;2,50\\ncake;n/a\\n")
+    ...     read_table(path)
+       item  price
+    0   tea    2.5
+    1  cake    NaN
     """
     lists = (
         [str(item) for item in (each if pd.api.types.is_list_like(each) else [each])]
@@ -170,7 +190,7 @@ class _Block(NamedTuple):
 
 class _File:
     def __init__(
-        self, source: Source, options: Options, say: Say, expected: Expected | None
+        self, source: OpenFile, options: Options, say: Say, expected: Expected | None
     ) -> None:
         self.source, self.options, self.say, self.expected = source, options, say, expected
         self.known = dict(expected.schema) if expected else {}
@@ -229,7 +249,8 @@ class _File:
         except CellError as error:
             return (
                 f"{error.place} is not like the {nearly.kind}s around it, and nor are many others, "
-                f"so the column is read as text. If it is a hole, use {option('missing', 'VALUE')}."
+                f"so the column is read as text. If it marks a missing value, use "
+                f"{option('missing', 'VALUE')}."
             )
         if nearly.kind == "number":
             why = "holds strings" if survey.declared else "may hold codes"

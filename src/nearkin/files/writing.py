@@ -119,7 +119,7 @@ def _pieces(cells: pa.Table) -> Iterator[list[pa.ChunkedArray]]:
 
 def _write_text(blocks: Iterable[Block], out: IO[str], suffix: str, escape: bool) -> None:
     terminal = out.isatty()
-    writer = csv.writer(_Lines(out), delimiter="\t" if suffix == ".tsv" else ",")
+    writer = csv.writer(_LineFeedWriter(out), delimiter="\t" if suffix == ".tsv" else ",")
     for number, (header, cells, _) in enumerate(blocks):
         if number == 0 and suffix != ".jsonl":
             writer.writerow(_safe(pa.array(header, TEXT), escape, terminal))
@@ -173,7 +173,7 @@ def _safe(texts: pa.Array, escape: bool, terminal: bool) -> list[str]:
     return list(map(printable, cells)) if terminal else cells
 
 
-class _Lines(NamedTuple):
+class _LineFeedWriter(NamedTuple):
     """Ends rows with a line feed. The writer's own ending makes it quote both kinds of break."""
 
     out: IO[str]

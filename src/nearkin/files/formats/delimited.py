@@ -18,8 +18,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from numpy.typing import NDArray
 
+from nearkin.arrays import Longs
 from nearkin.files.cells import TEXT
 from nearkin.files.options import LONGEST_ROW, Options, option
 from nearkin.files.schema.forms import SPACED
@@ -44,7 +44,7 @@ class Dialect(NamedTuple):
 class Run(NamedTuple):
     """Consecutive rows of the same width."""
 
-    lines: NDArray[np.int64]
+    lines: Longs
     cells: pa.Table
     rows: Callable[[], list[Row]]  # parses them again, one by one
 
@@ -187,7 +187,7 @@ def _parsed_ahead(
                 yield chunk, True, None
 
 
-def _regular(chunk: str, dialect: Dialect) -> tuple[pa.Table, NDArray[np.int64]] | None:
+def _regular(chunk: str, dialect: Dialect) -> tuple[pa.Table, Longs] | None:
     """Parse a chunk with Arrow, unless it is one that the two parsers might read differently.
 
     Returns the cells; and the lines before each row, followed by the number of lines.

@@ -68,7 +68,7 @@ _ENCODINGS += ["ascii", "gb18030", *(f"cp125{number}" for number in range(9))]
 _SAMPLE_BYTES = 1 << 22
 
 
-class Source(NamedTuple):
+class OpenFile(NamedTuple):
     """An open file. Each call of its one function reads it from the start."""
 
     strings: Strings
@@ -77,7 +77,7 @@ class Source(NamedTuple):
     delimiter: str = ""
 
 
-def open_source(path: Any, options: Options, say: Say, stack: ExitStack) -> Source:
+def open_source(path: Any, options: Options, say: Say, stack: ExitStack) -> OpenFile:
     """`-` is standard input."""
     file: IO[bytes] = stack.enter_context(sys.stdin.buffer if path == "-" else open(path, "rb"))  # noqa: SIM115
     if path == "-" or not file.seekable():
@@ -93,12 +93,12 @@ def open_source(path: Any, options: Options, say: Say, stack: ExitStack) -> Sour
         if start.startswith(b"PK") and _only_member(file, most):
             raise ValueError("is a ZIP inside a ZIP. Unpack it first.")
         rows = workbooks.sheet_rows(file, options.sheet, say)
-        return Source("sheet", rows=lambda: iter(rows))
+        return OpenFile("sheet", rows=lambda: iter(rows))
     if start.startswith(b"PAR1"):
         _check_size(columnar.parquet_size(file), most)
-        return Source("declared", grids=lambda whole: columnar.parquet_grids(file, whole))
+        return OpenFile("declared", grids=lambda whole: columnar.parquet_grids(file, whole))
     if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
-        return Source("declared", grids=lambda _: columnar.feather_grids(file, start[0] == 0xFF))
+        return OpenFile("declared", grids=lambda _: columnar.feather_grids(file, start[0] == 0xFF))
     for mark, name in _OTHER_FILES.items():
         if start.startswith(mark):
             raise _unsupported(name)
@@ -149,7 +149,7 @@ def _unsupported(name: str) -> ValueError:
     return ValueError(f"is {name}, which nearkin does not read. Save its table as CSV or .xlsx.")
 
 
-def _text_source(file: IO[bytes], options: Options, say: Say, stack: ExitStack) -> Source:
+def _text_source(file: IO[bytes], options: Options, say: Say, stack: ExitStack) -> OpenFile:
     import chardet
 
     sample = _peek(file, _SAMPLE_BYTES)
@@ -185,6 +185,6 @@ def _text_source(file: IO[bytes], options: Options, say: Say, stack: ExitStack) 
         def grids(whole: bool) -> Iterator[Grid]:
             return records.record_grids(parse(rewound()), names, whole)
 
-        return Source("declared", grids=grids)
+        return OpenFile("declared", grids=grids)
     dialect = delimited.find_dialect(rewound(), options)
-    return Source("untyped", lambda: delimited.parse(rewound(), dialect), None, dialect.delimiter)
+    return OpenFile("untyped", lambda: delimited.parse(rewound(), dialect), None, dialect.delimiter)

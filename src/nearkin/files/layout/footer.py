@@ -9,7 +9,7 @@ import numpy as np
 from nearkin.files.formats.delimited import Row
 from nearkin.files.formats.workbooks import Unsaved
 from nearkin.files.layout.header import Header
-from nearkin.files.layout.sample import VALUE_KINDS, Sample, text_of
+from nearkin.files.layout.sample import VALUE_KINDS, CellSample, text_of
 
 _REMARK = re.compile(r": |(\S+ ){5}")  # longer than a name
 _NOTE = re.compile(r"(data )?(sources?|notes?|legend|key)\s*:|[*\u2020©] ?\w", re.I)
@@ -25,7 +25,7 @@ class Footer:
     ) -> None:
         self.rows, self.header, self.every_row = rows, header, every_row
         self.key, self.width = header.places[0], header.places[-1] + 1
-        self.tail, self.kinds = Sample(rows, missing, self.width), header.kinds[: self.width]
+        self.tail, self.kinds = CellSample(rows, missing, self.width), header.kinds[: self.width]
         self.valued = np.isin(self.kinds, VALUE_KINDS)
         self.counts = self.tail.filled.sum(axis=1)
         self.sparse = 2 * self.counts <= len(header.places)

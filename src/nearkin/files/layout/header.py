@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.files.formats.delimited import Row
-from nearkin.files.layout.sample import VALUE_KINDS, Sample, are_units, is_blank, text_of
-from nearkin.files.layout.titles import Top
+from nearkin.files.layout.sample import VALUE_KINDS, CellSample, are_units, is_blank, text_of
+from nearkin.files.layout.titles import TopRows
 from nearkin.files.options import Options, Say, check_size
 from nearkin.files.text import name_key
 
@@ -21,7 +21,7 @@ _MOST_EXTRA_ROWS = 2
 class Header(NamedTuple):
     names: list[str]  # as typed
     places: list[int]  # of the named columns, among a row's cells
-    top: Sample  # the first rows
+    top: CellSample  # the first rows
     start: int  # the first of them that is data
     kinds: Any  # at each place, judging by those
     delimiter: str  # "" in a sheet
@@ -36,8 +36,8 @@ def find_header(
     check_size(0, max(len(cells) for _, cells in rows))
     if delimiter == " " and options.header:
         rows = _with_commented_names(rows)
-    top = Sample(rows, options.missing)
-    judged = Top(top, bool(delimiter))
+    top = CellSample(rows, options.missing)
+    judged = TopRows(top, bool(delimiter))
     first = _first_row(judged, options.header)
     line, cells = rows[first]
     if first:
@@ -51,7 +51,7 @@ def find_header(
     # Between commas, a cell too many is more likely a number that a decimal comma has split.
     if delimiter in (" ", "\t") and judged.lacks_corner(first):
         rows[first] = line, ["", *cells]
-        top = Sample(rows, options.missing)
+        top = CellSample(rows, options.missing)
     cells = _with_names_from_above(top, first, judged.needed)
     # Only the first column may go without a name, as row labels do.
     places = sorted({*(n for n, cell in enumerate(cells) if not is_blank(cell)), int(used[0])})
@@ -69,7 +69,7 @@ def find_header(
     return Header(names, places, top, start, top.column_kinds(slice(start, None)), delimiter)
 
 
-def _first_row(top: Top, header: bool | int) -> int:
+def _first_row(top: TopRows, header: bool | int) -> int:
     if isinstance(header, bool):
         return top.header() if header else top.first_of_data()
     lines = [line for line, _ in top.rows]
@@ -87,7 +87,7 @@ def _with_commented_names(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _with_names_from_above(top: Sample, row: int, needed: Any) -> list[Any]:
+def _with_names_from_above(top: CellSample, row: int, needed: Any) -> list[Any]:
     """In a header of two rows, a column that is not subdivided has its name in the upper one."""
     cells, unnamed = top.rows[row][1], needed & ~top.filled[row]
     adjacent = row > 0 and top.rows[row - 1][0] + 1 == top.rows[row][0]
@@ -97,7 +97,7 @@ def _with_names_from_above(top: Sample, row: int, needed: Any) -> list[Any]:
     return [above if is_blank(own) else own for own, above in pairs]
 
 
-def _could_be_data(top: Sample, row: int) -> bool:
+def _could_be_data(top: CellSample, row: int) -> bool:
     below = slice(row + 1, None)
     kinds, own = top.column_kinds(below), top.kinds[row]
     valued = np.isin(kinds, VALUE_KINDS)
@@ -147,13 +147,13 @@ def _is_a_scale(names: Any, below: Any, first_kind: str) -> bool:
     low, high, steps = np.fmin.reduce(below), np.fmax.reduce(below), np.diff(names)
     if len(names) < 3 or not (steps > 0).all():
         return False
-    reach = np.maximum(high - low, np.abs(high))
-    unlike = (names < low - reach) | (names > high + reach)
+    margin = np.maximum(high - low, np.abs(high))
+    unlike = (names < low - margin) | (names > high + margin)
     even = np.allclose(steps, steps[0]) and (len(names) >= _LONG_SCALE or first_kind == "text")
     return bool(unlike.mean() > 0.5 or (even and unlike.any()))
 
 
-def _extra_rows(top: Sample, header: int) -> int:
+def _extra_rows(top: CellSample, header: int) -> int:
     """Count the rows under the names that give units or descriptions."""
     following = top.rows[header + 1 : header + 1 + _MOST_EXTRA_ROWS]
     for count, (_, cells) in enumerate(following, 1):
@@ -163,7 +163,7 @@ def _extra_rows(top: Sample, header: int) -> int:
     return next(kept, len(following))
 
 
-def _is_extra(top: Sample, row: int, header: int) -> bool:
+def _is_extra(top: CellSample, row: int, header: int) -> bool:
     texts = list(map(text_of, top.rows[row][1]))
     if len(texts) > 1 and texts == list(map(text_of, top.rows[header][1])):
         return True  # names that are merged over two rows

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from nearkin.arrays import Floats
 from nearkin.files.cells import TEXT, spell
 from nearkin.files.formats.delimited import Row
 from nearkin.files.schema.column_schema import ColumnSchema
@@ -41,7 +42,7 @@ def are_units(cells: Sequence[Any]) -> bool:
     return 2 * len(units) > len(texts)
 
 
-class Sample:
+class CellSample:
     """`kinds` is rows x places. Its entries are the kinds of forms, or "blank"."""
 
     def __init__(self, rows: Sequence[Row], missing: Sequence[str], width: int = 0) -> None:
@@ -54,7 +55,7 @@ class Sample:
         self.filled = self.kinds != "blank"
 
     @cached_property
-    def numbers(self) -> NDArray[np.float64]:
+    def numbers(self) -> Floats:
         """Roughly what each cell's number is, or NaN."""
         bare = self._texts._replace(labels=np.zeros_like(self._texts.labels))
         return missing_values(bare, ColumnSchema("number")).reshape(self.kinds.shape)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.files.layout.sample import Sample, are_units, is_comment, text_of
+from nearkin.files.layout.sample import CellSample, are_units, is_comment, text_of
 
 _FULL = 0.7  # of the cells that a usual row fills: a title has fewer
 
 
-class Top:
+class TopRows:
     """A table's first rows, each compared with the later half of them, which is taken for data."""
 
-    def __init__(self, sample: Sample, delimited: bool) -> None:
+    def __init__(self, sample: CellSample, delimited: bool) -> None:
         self.rows, self.filled, self.delimited = sample.rows, sample.filled, delimited
         self.counts = sample.filled.sum(axis=1)
         self.comments = np.array([is_comment(cells) for _, cells in self.rows])

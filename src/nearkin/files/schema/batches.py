@@ -5,28 +5,27 @@ more calls to Arrow than a long one. Such batches are worked on in threads.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nearkin.arrays import Mask
 from nearkin.files import cells as arrow
 from nearkin.files.schema import forms
 from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.conversion import EMPTY, convert, missing_texts, missing_values, not_a
 from nearkin.files.schema.inference import Survey
-from nearkin.files.schema.patterns import Mask, as_mask
+from nearkin.files.schema.patterns import as_mask
 from nearkin.files.schema.texts import Texts
 from nearkin.files.schema.typed import as_numpy, in_own_type, without_markers
+from nearkin.parallel import block_slices, run_tasks
 
 # What a string is in a format: anything, as in CSV; text, as in Parquet; or in a sheet, text or a
 # number that is stored as text.
 Strings = Literal["untyped", "declared", "sheet"]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _BATCH_CELLS = 1 << 17
 _SAMPLED_ROWS = 2048  # which show whether a longer column repeats enough to read each text once
@@ -40,8 +39,8 @@ class _Column(NamedTuple):
     typed: Any  # this and the next as `split` gives them
     texts: Any
     declared: bool
-    span: slice  # of its texts in the batch
-    codes: Any  # each row's place in the span, or None if they are in the order of the rows
+    extent: slice  # where its texts lie in the batch
+    codes: Any  # each row's place in that range, or None if they are in the order of the rows
     repeats: Any  # how many rows have each place
 
     def spread(self, own: Any) -> Any:
@@ -60,9 +59,9 @@ class Columns:
     """Some rows of a table, with the form of each cell found."""
 
     def __init__(self, cells: Mapping[str, pa.ChunkedArray], lines: Any, strings: Strings) -> None:
-        pairs, step = list(cells.items()), max(_BATCH_CELLS // max(len(lines), 1), 1)
-        parts = [pairs[start : start + step] for start in range(0, len(pairs), step)]
-        self._batches = _in_threads(lambda part: _Batch(part, lines, strings), parts)
+        pairs = list(cells.items())
+        parts = [pairs[at] for at in block_slices(len(pairs), _BATCH_CELLS // max(len(lines), 1))]
+        self._batches = run_tasks(lambda part: _Batch(part, lines, strings), parts, pa.cpu_count())
 
     def surveys(self, missing: Sequence[str] = ()) -> dict[str, Survey]:
         """Count each column's forms, leaving out the cells that are spelled as `missing`."""
@@ -71,15 +70,19 @@ class Columns:
 
     def values(self, schema: Mapping[str, ColumnSchema]) -> dict[str, Any]:
         """Return an array for each column in the schema, or raise a `CellError`."""
-        parts = _in_threads(lambda batch: batch.values(schema), self._batches)
-        return {name: values for part in parts for name, values in part.items()}
 
+        def read(batch: _Batch) -> dict[str, Any] | CellError:
+            try:
+                return batch.values(schema)
+            except CellError as error:  # raised below, in the order of the columns
+                return error
 
-def _in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    if len(items) < 2:
-        return list(map(work, items))
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return list(pool.map(work, items))
+        values: dict[str, Any] = {}
+        for part in run_tasks(read, self._batches, pa.cpu_count()):
+            if isinstance(part, CellError):
+                raise part
+            values |= part
+        return values
 
 
 class _Batch:
@@ -95,8 +98,10 @@ class _Batch:
                 codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded], dtype=np.intp)
                 repeats = np.bincount(codes)
                 own = [coded[0].dictionary]
-            span = slice(start, start := start + sum(map(len, own)))
-            self.columns.append(_Column(name, cells, typed, texts, declared, span, codes, repeats))
+            extent = slice(start, start := start + sum(map(len, own)))
+            self.columns.append(
+                _Column(name, cells, typed, texts, declared, extent, codes, repeats)
+            )
             chunks += own
         self.given = pa.concat_arrays(chunks)
         self.texts = Texts.of(self.given)
@@ -109,7 +114,7 @@ class _Batch:
         keys = np.where(texts.spelled_as(missing), np.int64(skipped), keys) if missing else keys
         for column in self.columns:
             survey = surveys[column.name] = Survey(declared=column.declared)
-            totals = np.bincount(keys[column.span], column.repeats)[:skipped]
+            totals = np.bincount(keys[column.extent], column.repeats)[:skipped]
             for key in totals.nonzero()[0].tolist():
                 label, form = divmod(key, len(forms.FORMS))
                 survey.counts[forms.FORMS[form], texts.label_names[label]] = int(totals[key])
@@ -125,12 +130,15 @@ class _Batch:
                 alike.setdefault(schema[column.name], []).append(column)
         values: dict[str, Any] = {}
         for own, columns in alike.items():
-            rows = np.concatenate([np.arange(each.span.start, each.span.stop) for each in columns])
-            ends = np.cumsum([each.span.stop - each.span.start for each in columns]).tolist()
-            spans = map(slice, [0, *ends], ends)
+            rows = np.concatenate(
+                [np.arange(each.extent.start, each.extent.stop) for each in columns]
+            )
+            ends = np.cumsum([each.extent.stop - each.extent.start for each in columns]).tolist()
+            extents = map(slice, [0, *ends], ends)
             read = self._reader(self.texts.take(rows), own)
             values |= {
-                each.name: read(each, span) for each, span in zip(columns, spans, strict=False)
+                each.name: read(each, extent)
+                for each, extent in zip(columns, extents, strict=False)
             }
         return {each.name: values[each.name] for each in self.columns if each.name in values}
 
@@ -143,10 +151,10 @@ class _Batch:
             missing, named = missing_texts(texts, schema)
             trimmed = pc.if_else(missing, None, texts.trimmed) if missing.any() else texts.trimmed
 
-            def read_text(column: _Column, span: slice) -> Any:
-                given, own = self.given[column.span], trimmed[span]
+            def read_text(column: _Column, extent: slice) -> Any:
+                given, own = self.given[column.extent], trimmed[extent]
                 if column.declared:
-                    own = pc.if_else(named[span], None, given) if named[span].any() else given
+                    own = pc.if_else(named[extent], None, given) if named[extent].any() else given
                 return _texts(column, None if own.equals(given) else own, markers)
 
             return read_text
@@ -158,13 +166,13 @@ class _Batch:
         if integral := schema.kind == "number" and whole.any():
             whole &= np.abs(values) < 2**53
 
-        def read(column: _Column, span: slice) -> Any:
+        def read(column: _Column, extent: slice) -> Any:
             if problems:
-                self._refuse(column, [(column.spread(at[span]), why) for at, why in problems])
-            own = values[span]
+                self._refuse(column, [(column.spread(at[extent]), why) for at, why in problems])
+            own = values[extent]
             if column.typed is not None:
                 return self._with_typed(column, column.spread(own), schema, markers)
-            if integral and whole[span].all():
+            if integral and whole[extent].all():
                 own = own.astype(np.int64)
             return _finished(column.spread(own), schema)
 

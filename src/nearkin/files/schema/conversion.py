@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from nearkin.arrays import Mask
 from nearkin.files.options import option
 from nearkin.files.schema import dates, forms, numerals
 from nearkin.files.schema.column_schema import ColumnSchema
-from nearkin.files.schema.patterns import Mask, equal
+from nearkin.files.schema.patterns import equal
 from nearkin.files.schema.texts import ZONE, Texts
 
 _ORDERS = {"dmy": "day", "mdy": "month", "ymd": "year"}

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from nearkin.arrays import Mask
 from nearkin.files.schema import forms
-from nearkin.files.schema.patterns import Mask, as_mask, equal, groups, integers
+from nearkin.files.schema.patterns import as_mask, equal, groups, integers
 
 ZONED = f"(?i:.*{forms.TIME} ?{forms.ZONE})"
 

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from nearkin.arrays import Floats, Mask
 from nearkin.files.schema.forms import SPACES
-from nearkin.files.schema.patterns import Mask, as_mask, matches
+from nearkin.files.schema.patterns import as_mask, matches
 from nearkin.files.schema.plain import bytes_of
 
 _CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥￥₹₩₽₺₪฿₫]|USD|EUR|GBP|CHF|JPY|kr[.]?|zł)"
@@ -98,7 +98,7 @@ def ungrouped(digits: pa.Array, decimal: str) -> pa.Array:
     return digits
 
 
-def values_of(digits: pa.Array, decimal: str, percent: Mask) -> NDArray[np.float64]:
+def values_of(digits: pa.Array, decimal: str, percent: Mask) -> Floats:
     """Return ungrouped digits as floats, rounded once: 45.1% is exactly the float 0.451."""
     if decimal == ",":
         data, starts = bytes_of(digits)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-Mask = NDArray[np.bool_]
+from nearkin.arrays import Longs, Mask
 
 _FEW = 512  # Arrow compiles a pattern at each call, which costs as much as matching this many
 _SAMPLED = 64
@@ -63,7 +62,7 @@ def groups(texts: pa.Array, pattern: str) -> dict[str, pa.Array]:
     return {field.name: found.field(field.name) for field in found.type}
 
 
-def integers(digits: pa.Array) -> NDArray[np.int64]:
+def integers(digits: pa.Array) -> Longs:
     """Return strings of digits as numbers, with 0 for ""."""
     return pc.ascii_lpad(digits, 1, "0").cast(pa.int64()).to_numpy()
 

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from nearkin.arrays import Longs
 from nearkin.files.schema import forms
 from nearkin.files.schema.forms import NUMBER_OF
 
 _MOST_OTHER_BYTES = 2.5  # for each text. With more than that, few of them are plain numbers.
 
 
-def bytes_of(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+def bytes_of(texts: pa.Array) -> tuple[NDArray[np.uint8], Longs]:
     """Return the bytes of a large string array, and where each text starts and the last ends."""
     _, offsets, data = texts.buffers()
     starts = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]

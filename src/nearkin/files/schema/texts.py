@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from nearkin.arrays import Integers, Mask
 from nearkin.files.schema import dates, forms, numerals
 from nearkin.files.schema.forms import FORMS, NUMBER_OF, Form
-from nearkin.files.schema.patterns import Mask, as_mask, first_matches, matches
+from nearkin.files.schema.patterns import as_mask, first_matches, matches
 from nearkin.files.schema.plain import bytes_of, may_have_spaces, plain_forms
 
 ZONE = "zone"  # the label of a date that names one
@@ -27,7 +28,7 @@ class Texts(NamedTuple):
     trimmed: pa.Array
     digits: pa.Array  # as `trimmed`, but numbers have only their sign and digits
     forms: NDArray[np.uint8]  # positions in `FORMS`
-    labels: NDArray[np.int32]  # positions in `label_names`, of which the first is ""
+    labels: Integers  # positions in `label_names`, of which the first is ""
     label_names: list[str]
 
     @classmethod
