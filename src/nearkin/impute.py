@@ -192,8 +192,8 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         """Return how many neighbours should hold the donors for nearly all of these columns.
 
         If a fraction f of the rows have a column, k donors take about k / f neighbours. Five more
-        donors allow for chance. A column with f under 1/4 would widen the search for every row, so
-        it is left to the second search in `_find_donors`.
+        donors make a safety margin. A column with f under 1/4 would widen the search for every row,
+        so it is left to the second search in `_find_donors`.
         """
         fraction = max(self._present.mean(axis=0)[columns].min(initial=1), 0.25)
         return min(math.ceil((self.n_neighbors + 5) / fraction), len(self._donors))

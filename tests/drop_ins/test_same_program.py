@@ -29,7 +29,7 @@ def falling(distances):
 @pytest.mark.parametrize("outputs", [(), (2,)])
 @pytest.mark.parametrize("kind", ["KNeighbors", "RadiusNeighbors"])
 def test_predictions(rng, kind, outputs, weights, monkeypatch):
-    monkeypatch.setattr("nearkin.neighbors.prediction.BLOCK_NEIGHBORS", 200)
+    monkeypatch.setattr("nearkin.neighbors.base.BLOCK_NEIGHBORS", 200)
     X, y, Q = rng.random((300, 3)), rng.integers(0, 3, (300, *outputs)) * 1.0, rng.random((150, 3))
     for task, method in [
         ("Classifier", "predict"),

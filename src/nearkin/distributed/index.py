@@ -9,17 +9,9 @@ import dask.array as da
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.distributed import queries
+from nearkin.distributed import queries, sources
 from nearkin.distributed.shards import estimate_spread, make_shards
-from nearkin.distributed.sources import (
-    as_table,
-    chunks_of,
-    is_lazy,
-    opened,
-    selected,
-    split_chunks,
-    with_lengths,
-)
+from nearkin.distributed.sources import as_table, is_lazy, opened, selected
 from nearkin.distributed.tasks import Lazy, constant, fetch, keep, task, thread_total
 from nearkin.search import Neighbors, check_k, check_mask, check_radii
 from nearkin.search.building import Builder
@@ -217,11 +209,11 @@ class Index:
         self._build.checked(np.empty((0, table.shape[1])), name, 1)
         wanted = math.ceil(_TASKS_PER_THREAD * thread_total() / len(self._shards.held))
         longest = max(math.ceil(len(table) / wanted), _MIN_BATCH_QUERIES)
-        table = split_chunks(table, min(longest, _BATCH_VALUES // (table.shape[1] + 2 * k)))
+        table = sources.split_chunks(table, min(longest, _BATCH_VALUES // (table.shape[1] + 2 * k)))
         radius_chunks = [None] * table.npartitions
         if radii is not None or radii_name == "r":  # `r` is required, so its None is refused
             radius_chunks = _radius_chunks(radii, table, radii_name)
-        chunks = zip(chunks_of(table), radius_chunks, table.chunks[0], strict=True)
+        chunks = zip(sources.chunks_of(table), radius_chunks, table.chunks[0], strict=True)
         return [
             (task(_batch, self._checker, rows, first, r, Q is None, name, radii_name), size)
             for (rows, first), r, size in chunks
@@ -229,7 +221,7 @@ class Index:
 
     def _mask(self, allowed: Any) -> Lazy:
         if is_lazy(allowed):
-            (whole,) = with_lengths(allowed).rechunk(-1).to_delayed().ravel()
+            (whole,) = sources.with_lengths(allowed).rechunk(-1).to_delayed().ravel()
             return task(check_mask, whole, len(self))
         return None if allowed is None else constant(check_mask(allowed, len(self)))
 

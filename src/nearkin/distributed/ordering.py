@@ -33,7 +33,7 @@ def in_fixed_order(*given: Any) -> list[Any]:
     collections, and its result is held. Anything with no shuffle behind it is returned as it is.
     """
     keys = [_task_keys(each) for each in given]
-    if not any(_keys_naming(own, _REORDERINGS) for own in keys):
+    if not any(_matching(own, _REORDERINGS) for own in keys):
         return list(given)
     _warn_unless_shuffled_together(keys)
     with dask.config.set({"dataframe.shuffle.method": "tasks"}):
@@ -82,7 +82,7 @@ def _task_keys(given: Any) -> set[Any]:
     return set(given.__dask_graph__()) if dask.is_dask_collection(given) else set()
 
 
-def _keys_naming(keys: set[Any], words: tuple[str, ...]) -> set[Any]:
+def _matching(keys: set[Any], words: tuple[str, ...]) -> set[Any]:
     return {key for key in keys if any(word in key_split(key) for word in words)}
 
 
@@ -91,9 +91,7 @@ def _has_order_of_arrival(keys: set[Any]) -> bool:
 
 
 def _warn_unless_shuffled_together(keys: list[set[Any]]) -> None:
-    if any(map(_has_order_of_arrival, keys)) and not _keys_naming(
-        set.intersection(*keys), _SHUFFLES
-    ):
+    if any(map(_has_order_of_arrival, keys)) and not _matching(set.intersection(*keys), _SHUFFLES):
         warnings.warn(
             "X and y are paired by position, but do not come from the same Dask shuffle, which "
             "leaves rows with equal keys in any order. Pass one frame and the name of its target "

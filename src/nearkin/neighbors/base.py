@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 
 from nearkin.arrays import ArrayOrigin, Mask, Matrix, is_sparse, library_of, on_host
 from nearkin.devices import require_cpu
+from nearkin.parallel import block_slices
 from nearkin.parameters import check_parameters
 from nearkin.search import (
     EstimatorIndex,
@@ -43,7 +44,7 @@ _NO_TARGET = "no_validation"  # what `validate_data` takes for an absent y
 
 @dataclass(frozen=True)
 class FittedSearch:
-    """The indexed training rows. In each query, None stands for each of them, less itself."""
+    """The indexed training rows. As `queries`, None asks for each one's other neighbours."""
 
     index: AnyIndex
     allowed: Mask | None = None  # the rows whose sample weight is above 0, or None for all
@@ -81,16 +82,27 @@ class FittedSearch:
             )
         return Neighbors(found.distances[:, :fewest], found.indices[:, :fewest])
 
+    def nearest_by_blocks(self, queries: Matrix | None, k: Any, extra: int) -> Iterator[Neighbors]:
+        """Answer as `nearest` does, in blocks that hold about `BLOCK_NEIGHBORS` each."""
+        if queries is None or not k or queries.shape[0] * k <= BLOCK_NEIGHBORS:
+            yield self.nearest(queries, k, extra)
+            return
+        for block in block_slices(queries.shape[0], BLOCK_NEIGHBORS // k):
+            yield self.nearest(queries[block], k, extra)
+
     def within(self, queries: Matrix | None, radii: Any) -> Neighbors:
         """Find the rows within one radius, or each query's own, nearest first."""
         return self.index.query_radius(queries, radii, allowed=self.allowed)
 
-    def within_by_blocks(self, queries: Matrix, radii: Any) -> Iterator[Neighbors]:
+    def within_by_blocks(self, queries: Matrix | None, radii: Any) -> Iterator[Neighbors]:
         """Answer radius queries in blocks that hold about `BLOCK_NEIGHBORS` each.
 
         A radius may hold every row, so the first block is small. Each later one is sized by what
         the last one found, but is at most 16 times as long, in case those queries were unusual.
         """
+        if queries is None:
+            yield self.within(None, radii)
+            return
         radii = check_radii(radii, queries.shape[0])
         block = slice(0, 64)
         while block.start < len(radii):
@@ -136,7 +148,7 @@ class HasSearch:
 class SearchParameters(BaseEstimator):
     """The parameters that all the estimators have. `NearestNeighbors` describes them."""
 
-    device: str = "cpu"
+    device: str = "cpu"  # for a subclass that sets only scikit-learn's parameters
 
     def __init__(
         self,
@@ -167,7 +179,7 @@ class NeighborsBase(HasSearch, MultiOutputMixin, SearchParameters):
             self.search_ = X.search_
             self.n_samples_fit_, self.n_features_in_ = self.search_.index.shape
         else:
-            self._fit_search(validate_rows(self, training_rows(X)))
+            self._fit_search(validate_rows(self, X))
 
     def _fit_search(self, rows: Matrix, allowed: Mask | None = None) -> None:
         self._resolve_metric()
@@ -255,18 +267,17 @@ class NeighborsBase(HasSearch, MultiOutputMixin, SearchParameters):
         return tags
 
 
-def training_rows(X: Any) -> Any:
-    """Return the rows that a fitted estimator or any library's tree holds, or else `X` itself."""
-    if isinstance(X, NeighborsBase):
-        return X.search_.index.stored_rows()
-    return np.asarray(X.data) if hasattr(X, "query_radius") and hasattr(X, "data") else X
-
-
 def validate_rows(model: NeighborsBase, X: Any, y: Any = _NO_TARGET, **options: Any) -> Any:
     """Check shapes and column names, and return what scikit-learn's `validate_data` would.
 
-    The values are left for the search to check, since it can say which one is at fault.
+    The values are left for the search to check, since it can say which one is at fault. The
+    training rows may also come inside a fitted estimator, or any library's tree.
     """
+    is_training = options.get("reset", True)
+    if is_training and isinstance(X, NeighborsBase):
+        X = X.search_.index.stored_rows()
+    elif is_training and hasattr(X, "query_radius") and hasattr(X, "data"):
+        X = np.asarray(X.data)
     if model.device != "cpu" and library_of(X):
         if X.ndim == 2:  # the rows stay on the GPU, and a placeholder of their shape is checked
             placeholder = np.broadcast_to(np.float32(0), X.shape)

@@ -83,7 +83,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, _Unsupervised):
     def __init__(
         self,
         *,
-        n_neighbors: int | None = 5,
+        n_neighbors: int = 5,
         radius: float | None = 1.0,
         algorithm: str = "auto",
         leaf_size: int = 30,
@@ -125,8 +125,6 @@ class KNeighborsTransformer(KNeighborsMixin, _GraphTransformer):
            [1., 0., 0.],
            [0., 4., 0.]])
     """
-
-    n_neighbors: int
 
     def __init__(
         self,

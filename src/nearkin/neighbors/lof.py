@@ -178,8 +178,6 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
     array([ 1,  1,  1,  1, -1])
     """
 
-    n_neighbors: int
-
     def __init__(
         self,
         n_neighbors: int = 20,
@@ -196,7 +194,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
         self.n_neighbors = n_neighbors
-        self.contamination = contamination
+        self.contamination: Any = contamination
         self.novelty = novelty
 
     def fit(self, X: Matrix, y: object = None) -> Self:
@@ -232,7 +230,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         self._density = Density.of(self.search_.index, found)
         self.negative_outlier_factor_ = scores = _in_precision_of(X, -self._density.factors(found))
         automatic = isinstance(self.contamination, str)
-        self.offset_ = _AUTO_OFFSET if automatic else np.quantile(scores, float(self.contamination))
+        self.offset_ = _AUTO_OFFSET if automatic else np.quantile(scores, self.contamination)
         return self
 
     @_available_if_novelty(False)

@@ -18,47 +18,36 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin import voting
 from nearkin.arrays import Array, Floats, Longs, Matrix, on_host
-from nearkin.neighbors.base import (
-    MetricLike,
-    MetricParams,
-    SearchParameters,
-    training_rows,
-    validate_rows,
-)
-from nearkin.neighbors.prediction import (
-    KNeighborsClassifier,
-    KNeighborsPredictor,
-    KNeighborsRegressor,
-    Tally,
-)
+from nearkin.neighbors.base import MetricLike, MetricParams, SearchParameters, validate_rows
+from nearkin.neighbors.prediction import KNeighborsClassifier, KNeighborsRegressor, Tally
 from nearkin.neighbors.queries import nearest_outside
 from nearkin.parameters import COUNT, RULES, ParameterError, Rule, as_row_weights
 from nearkin.scoring import Classifying, Regressing
 from nearkin.search import Neighbors
 from nearkin.voting import NeighborWeights, Weighting
 
+Model = KNeighborsClassifier | KNeighborsRegressor
+
 # Time and memory grow with the largest k, while a step of one changes the vote less and less.
 _DEFAULT_LARGEST_K = 50
 _OWN_PARAMETERS = ("n_neighbors", "weights", "cv", "scoring")
 
 
-class _SearchedFold(NamedTuple):
+class _CVFold(NamedTuple):
     """A fold's model, its held-out rows, and their neighbours for the largest k."""
 
-    model: KNeighborsPredictor
+    model: Model
     test: Longs | slice  # the positions of the held-out rows
     queries: Matrix
     found: Neighbors
 
-    def candidates(self, ks: list[int], weighting: Weighting) -> Iterator[KNeighborsPredictor]:
+    def candidates(self, ks: list[int], weighting: Weighting) -> Iterator[Model]:
         """Yield the model with each k. It can predict `queries` without searching again."""
         for k, tally in zip(ks, self._tallies(ks, weighting), strict=True):
             model = copy.copy(self.model)
             model.n_neighbors = k
             model.weights = weighting
-            model.targets_ = model.targets_._replace(
-                cached_queries=self.queries, cached_tally=tally
-            )
+            model.targets_ = model.targets_._replace(cached=(self.queries, tally))
             yield model
 
     def _tallies(self, ks: list[int], weighting: Weighting) -> Iterator[Tally]:
@@ -80,7 +69,7 @@ class _SearchedFold(NamedTuple):
 
 
 class _KNeighborsCV(SearchParameters):
-    _estimator_class: ClassVar[type[KNeighborsPredictor]]
+    _estimator_class: ClassVar[type[Model]]
     n_neighbors: Iterable[int] | None
     weights: Weighting | Iterable[Weighting]
     cv: Any
@@ -117,7 +106,7 @@ class _KNeighborsCV(SearchParameters):
         """
         X, y, sample_weight, groups = map(on_host, (X, y, sample_weight, groups))  # for splitters
         model = self._new_model().fit(X, y, sample_weight)
-        rows, y = validate_rows(model, training_rows(X), y, multi_output=True)
+        rows, y = validate_rows(model, X, y, multi_output=True)
         weights = as_row_weights(sample_weight, len(y))
         weightings = self._candidates("weights", RULES["weights"])
         if self.cv is None or isinstance(self.cv, LeaveOneOut):
@@ -128,9 +117,7 @@ class _KNeighborsCV(SearchParameters):
             weights = model.targets_.sample_weights
         scores = []
         for fold in folds:
-            score = self._scorer(
-                fold, y[fold.test], None if weights is None else weights[fold.test]
-            )
+            score = self._scorer(fold, y, weights)
             scores.append([list(map(score, fold.candidates(ks, each))) for each in weightings])
         self._record(np.array(scores, np.float64).swapaxes(1, 2), ks, weightings)
         self.best_estimator_ = model.set_params(**self.best_params_)
@@ -190,11 +177,11 @@ class _KNeighborsCV(SearchParameters):
         """
         return self._best().kneighbors(X, n_neighbors, return_distance)
 
-    def _best(self) -> KNeighborsPredictor:
+    def _best(self) -> Model:
         check_is_fitted(self)
         return self.best_estimator_
 
-    def _new_model(self) -> KNeighborsPredictor:
+    def _new_model(self) -> Model:
         params = self.get_params(deep=False)
         shared = {name: value for name, value in params.items() if name not in _OWN_PARAMETERS}
         return self._estimator_class(**shared)
@@ -223,8 +210,8 @@ class _KNeighborsCV(SearchParameters):
         return ks
 
     def _leave_one_out(
-        self, model: KNeighborsPredictor, rows: Matrix, groups: Any
-    ) -> tuple[list[int], Iterable[_SearchedFold]]:
+        self, model: Model, rows: Matrix, groups: Any
+    ) -> tuple[list[int], Iterable[_CVFold]]:
         """Return the values of k, and one fold in which each row is predicted from the others."""
         search = model.search_
         if groups is None:
@@ -238,31 +225,31 @@ class _KNeighborsCV(SearchParameters):
             found = nearest_outside(search.index, rows, groups, groups, width, search.allowed)
             if found.indices[:, : ks[-1]].min() < 0:
                 raise ValueError("The precomputed graph lists too few rows from other groups.")
-        return ks, [_SearchedFold(model, slice(None), rows, found)]
+        return ks, [_CVFold(model, slice(None), rows, found)]
 
     def _split(
         self, rows: Matrix, y: Array, weights: Floats | None, groups: Any
-    ) -> tuple[list[int], Iterable[_SearchedFold]]:
+    ) -> tuple[list[int], Iterable[_CVFold]]:
         """Return the values of k, and the splitter's folds, which are fitted one at a time."""
         splitter = check_cv(self.cv, y, classifier=is_classifier(self))
         splits = list(splitter.split(rows, y, groups))
         counted = np.ones(len(y)) if weights is None else weights
         ks = self._candidate_ks(min(int(np.count_nonzero(counted[train])) for train, _ in splits))
 
-        def search(train: Longs, test: Longs) -> _SearchedFold:
+        def search(train: Longs, test: Longs) -> _CVFold:
             X = rows[:, train] if get_tags(self).input_tags.pairwise else rows
             model = self._new_model()
             model.fit(X[train], y[train], None if weights is None else weights[train])
             queries = X[test]
             found = model.search_.nearest(queries, ks[-1], extra=1)
-            return _SearchedFold(model, test, queries, found)
+            return _CVFold(model, test, queries, found)
 
         return ks, (search(*split) for split in splits)
 
-    def _scorer(
-        self, fold: _SearchedFold, y: Array, weights: Floats | None
-    ) -> Callable[[KNeighborsPredictor], float]:
-        """Return what scores a candidate on a fold, given the held-out targets and weights."""
+    def _scorer(self, fold: _CVFold, y: Array, weights: Floats | None) -> Callable[[Model], float]:
+        """Return what scores a candidate on a fold, given all the rows' targets and weights."""
+        y = y[fold.test]
+        weights = None if weights is None else weights[fold.test]
         if is_classifier(self) and self.scoring in (None, "accuracy") and y.ndim == 1:
             # The label checks in `accuracy_score` would take longer than everything else here.
             return lambda model: np.average(model.predict(fold.queries) == y, weights=weights)

@@ -1,6 +1,6 @@
 """Classification and regression by the k nearest rows, or by all within a radius.
 
-Each estimator joins two halves. One finds and weighs the neighbours: `KNeighborsPredictor` or
+Each estimator joins two halves. One finds and weighs the neighbours: `_NearestPredictor` or
 `_RadiusPredictor`. The other turns their sums into predictions: `_Classifier` or `_Regressor`.
 `nearkin.voting` has the weights, and their sources.
 
@@ -11,7 +11,7 @@ then the weighted sums of the targets. The tallies of disjoint sets of neighbour
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -21,16 +21,8 @@ from sklearn.utils.validation import column_or_1d
 
 from nearkin import voting
 from nearkin.arrays import Array, Floats, Matrix, is_sparse
-from nearkin.neighbors.base import (
-    BLOCK_NEIGHBORS,
-    MetricLike,
-    MetricParams,
-    NeighborsBase,
-    training_rows,
-    validate_rows,
-)
+from nearkin.neighbors.base import MetricLike, MetricParams, NeighborsBase, validate_rows
 from nearkin.neighbors.queries import KNeighborsMixin, RadiusNeighborsMixin
-from nearkin.parallel import block_slices
 from nearkin.parameters import as_row_weights, check_parameters, with_class_weights
 from nearkin.scoring import Classifying, Regressing
 from nearkin.voting import NeighborWeights, Weighting
@@ -46,8 +38,7 @@ class FittedTargets(NamedTuple):
     classes: list[Array]  # those of each output; empty for regression
     sample_weights: Floats | None  # with any class weights multiplied in
     # Cross-validation tallies its held-out rows for all k at once, and passes each result in here.
-    cached_queries: Matrix | None = None
-    cached_tally: Sequence[Floats] = ()
+    cached: tuple[Matrix, Tally] | None = None
 
     def tally(self, neighbors: NeighborWeights) -> Tally:
         neighbors = neighbors.scaled(self.sample_weights)
@@ -105,7 +96,7 @@ class NeighborsPredictor(NeighborsBase):
         array([6.])
         """
         check_parameters(self)
-        rows, y = validate_rows(self, training_rows(X), y, multi_output=True)
+        rows, y = validate_rows(self, X, y, multi_output=True)
         if is_sparse(y):
             raise TypeError("y is sparse. Make it dense, with y.toarray().")
         self.targets_ = self._fit_targets(y, as_row_weights(sample_weight, len(y)))
@@ -114,8 +105,10 @@ class NeighborsPredictor(NeighborsBase):
         return self
 
     def _tally(self, X: Matrix | None) -> Tally:
-        if X is not None and hasattr(self, "targets_") and X is self.targets_.cached_queries:
-            return list(self.targets_.cached_tally)
+        if hasattr(self, "targets_") and self.targets_.cached is not None:
+            cached_queries, cached_tally = self.targets_.cached
+            if X is cached_queries:
+                return cached_tally
         blocks = self._weigh_neighbors(self._validate_queries(X))
         tallies = [self.targets_.tally(neighbors) for neighbors in blocks]
         if len(tallies) == 1:
@@ -130,15 +123,11 @@ class NeighborsPredictor(NeighborsBase):
         raise NotImplementedError
 
 
-class KNeighborsPredictor(KNeighborsMixin, NeighborsPredictor):
+class _NearestPredictor(KNeighborsMixin, NeighborsPredictor):
     def _weigh_neighbors(self, queries: Matrix | None) -> Iterator[NeighborWeights]:
-        k: Any = self.n_neighbors  # the search refuses None
-        blocks = [queries]
-        if queries is not None and k and queries.shape[0] * k > BLOCK_NEIGHBORS:
-            blocks = [queries[at] for at in block_slices(queries.shape[0], BLOCK_NEIGHBORS // k)]
-        for block in blocks:
-            found = self.search_.nearest(block, k, extra=1 if voting.is_kernel(self.weights) else 0)
-            yield voting.weigh_nearest(*found, k, self.weights)
+        extra = 1 if voting.is_kernel(self.weights) else 0
+        for found in self.search_.nearest_by_blocks(queries, self.n_neighbors, extra):
+            yield voting.weigh_nearest(*found, self.n_neighbors, self.weights)
 
     def _tally(self, X: Matrix | None) -> Tally:
         tally = super()._tally(X)
@@ -149,12 +138,7 @@ class KNeighborsPredictor(KNeighborsMixin, NeighborsPredictor):
 
 class _RadiusPredictor(RadiusNeighborsMixin, NeighborsPredictor):
     def _weigh_neighbors(self, queries: Matrix | None) -> Iterator[NeighborWeights]:
-        blocks = (
-            [self.search_.within(None, self.radius)]
-            if queries is None
-            else self.search_.within_by_blocks(queries, self.radius)
-        )
-        for found in blocks:
+        for found in self.search_.within_by_blocks(queries, self.radius):
             yield voting.weigh_neighbors(*found, self.weights, self.radius)
 
 
@@ -261,7 +245,7 @@ class _Regressor(Regressing, NeighborsPredictor):
         return FittedTargets(y, [], sample_weights)
 
 
-class KNeighborsClassifier(KNeighborsPredictor, _Classifier):
+class KNeighborsClassifier(_NearestPredictor, _Classifier):
     """Predict the class that the k nearest training rows vote for.
 
     Parameters
@@ -416,7 +400,7 @@ class RadiusNeighborsClassifier(_RadiusPredictor, _Classifier):
         return winners
 
 
-class KNeighborsRegressor(KNeighborsPredictor, _Regressor):
+class KNeighborsRegressor(_NearestPredictor, _Regressor):
     """Predict the mean target of the k nearest training rows.
 
     Parameters

@@ -16,7 +16,7 @@ from nearkin.voting import flatten
 
 
 class KNeighborsMixin(NeighborsBase):
-    n_neighbors: int | None
+    n_neighbors: int
 
     def kneighbors(
         self, X: Matrix | None = None, n_neighbors: int | None = None, return_distance: bool = True

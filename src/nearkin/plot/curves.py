@@ -269,7 +269,8 @@ def calibration(models: Any, X: Any, y: Any, bins: int = 8, *, ax: Axes | None =
         came_true = model.classes_[chosen] == np.asarray(y)
         observed, means = calibration_curve(came_true, predicted, n_bins=bins)
         # `calibration_curve` does not return the sizes of its bins.
-        _, sizes = np.unique_counts(np.linspace(0, 1, bins + 1)[1:-1].searchsorted(predicted))
+        inner_edges = np.linspace(0, 1, bins + 1)[1:-1]
+        _, sizes = np.unique(inner_edges.searchsorted(predicted), return_counts=True)
         shade = style.colour(number)
         look = ("-", "--", "-.")[number % 3]
         ax.plot(means, observed, look, color=shade, label=style.literal(name))
