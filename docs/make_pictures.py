@@ -60,11 +60,14 @@ def main() -> None:
     save("staircase")
 
     X, y = datasets.make_moons(4000, noise=0.33, random_state=1)
-    rivals = {"nearkin.Classifier": nearkin.Classifier(), "kNN, k = 3": KNeighborsClassifier(3)}
-    rivals["logistic regression"] = LogisticRegression()
-    plot.calibration(
-        {name: m.fit(X[:1000], y[:1000]) for name, m in rivals.items()}, X[1000:], y[1000:]
-    )
+    classifiers = {
+        "nearkin.Classifier": nearkin.Classifier(),
+        "kNN, k = 3": KNeighborsClassifier(3),
+        "logistic regression": LogisticRegression(),
+    }
+    for model in classifiers.values():
+        model.fit(X[:1000], y[:1000])
+    plot.calibration(classifiers, X[1000:], y[1000:])
     save("calibration")
 
     cloud = random.random((900, 2))
