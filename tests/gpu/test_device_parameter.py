@@ -167,7 +167,7 @@ def test_drop_ins(gpu, tensor, rng, name, options, method):
     found = getattr(model.fit(tensor(X), tensor(y)), method)(tensor(X[:9]))
     found = [each.cpu() for each in found] if isinstance(found, tuple) else found.cpu()
     assert_array_equal(found, expected)
-    assert getattr(model, "best_estimator_", model)._search.device == gpu
+    assert getattr(model, "best_estimator_", model).search_.index.device == gpu
 
 
 def test_the_imputer_graphs_and_trees(gpu, tensor, rng):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from inspecting import choice_of
+from inspecting import backend_of
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris
@@ -13,9 +13,9 @@ from sklearn.preprocessing import StandardScaler
 import nearkin
 from nearkin import plot
 from nearkin.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from nearkin.search import auto
-from nearkin.search.anatomy import leaves_of
-from nearkin.search.request import Request
+from nearkin.plot.tree_walk import leaves_of
+from nearkin.search.cpu.engine import Task
+from nearkin.search.query import Query
 
 IRIS = load_iris(return_X_y=True, as_frame=True)
 
@@ -101,11 +101,11 @@ def test_calibration_pairs_predicted_probabilities_with_observed_frequencies(ax)
 def test_the_leaves_drawn_as_visited_are_those_that_the_kernel_visits(ax, rng, algorithm):
     X = rng.random((120, 2))
     index = nearkin.Index(X, algorithm=algorithm)
-    engine = choice_of(index).engine
-    assert len(engine.layout.nodes.edges) == 1
+    engine = backend_of(index).engine
+    assert len(engine.tree.edges) == 1
     for query in rng.random((30, 2)):
-        estimates = engine.search(auto._trial(engine, Request(query[None]), 5))
-        assert 8 + 32 * sum(leaf.visited for leaf in leaves_of(index, query, 5)) == estimates
+        work = engine.search(Task.alone(Query(query[None], 5)))
+        assert 8 + 32 * sum(leaf.visited for leaf in leaves_of(index, query, 5)) == work
     plot.tree(rng.random((3000, 2)), [0.5, 0.5], algorithm=algorithm, ax=ax)
     visited, skipped = (int(text.split()[1]) for text in legend(ax)[:2])
     assert 0 < visited < skipped / 5

@@ -1,5 +1,6 @@
 """`nearkin.distributed.Index`: it cuts queries into batches, and joins the batches' results."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -10,11 +11,10 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.distributed import queries, sources
-from nearkin.distributed.shards import estimate_spread, make_shards
+from nearkin.distributed.shards import estimate_covariance, make_shards
 from nearkin.distributed.sources import as_table, is_lazy, opened, selected
 from nearkin.distributed.tasks import Lazy, constant, fetch, keep, task, thread_total
-from nearkin.search import Neighbors, check_k, check_mask, check_radii
-from nearkin.search.building import Builder
+from nearkin.search import IndexConfig, Neighbors, check_k, check_mask, check_radii
 
 _MAX_REGROUPED_COLUMNS = 24  # with more, a query's radius usually meets every region
 _BATCH_VALUES = 1 << 23  # a batch's queries and results, which then take 64 MB
@@ -83,20 +83,20 @@ class Index:
             raise ValueError(f"X has {len(table):,} rows, but y has {len(self._targets):,}.")
         self.metric = metric
         # The client only checks rows, so it needs no GPU, and none of them but their shape.
-        self._build = Builder(metric, algorithm, n_jobs, "cpu")
         placeholder = np.zeros((min(len(table), 1), table.shape[1]), table.dtype)
-        self._build.start(placeholder, p, metric_params)
-        estimated = self._build.name in ("seuclidean", "mahalanobis")
-        if estimated and all(value is None for value in (metric_params or {}).values()):
-            full = self._build.name == "mahalanobis"
-            self._build.start(placeholder, p, {"V": estimate_spread(table, self._build, full=full)})
+        fit = functools.partial(IndexConfig.fit, placeholder, metric, algorithm, n_jobs, "cpu", p)
+        self._config, _ = fit(metric_params)
+        spec = self._config.metric.spec
+        if spec.estimates and all(value is None for value in (metric_params or {}).values()):
+            V = estimate_covariance(table, self._config, full=spec.estimates == "covariance")
+            self._config, _ = fit({"V": V})
         if regroup == "auto":
             regroup = table.shape[1] <= _MAX_REGROUPED_COLUMNS
-        regroup = bool(regroup) and "kd_tree" in self._build.metric.trees
+        regroup = bool(regroup) and "kd_tree" in spec.trees
         options: dict[str, Any] = {"metric": metric, "metric_params": self.metric_params}
         options |= {"algorithm": algorithm, "n_jobs": n_jobs, "device": device}
-        self._shards = make_shards(table, self._targets, self._build, options, regroup=regroup)
-        self._regions, self._checker = keep([constant(self._shards.regions), constant(self._build)])
+        self._shards = make_shards(table, self._targets, self._config, options, regroup=regroup)
+        self._boxes, self._checker = keep([constant(self._shards.boxes), constant(self._config)])
 
     def query(
         self, Q: Any = None, k: int = 5, *, allowed: Any = None, max_distance: Any = None
@@ -165,7 +165,7 @@ class Index:
         """
         mask = self._mask(allowed)
         results = [
-            (queries.within(self._shards, self._regions, batch, mask), size)
+            (queries.within(self._shards, self._boxes, batch, mask), size)
             for batch, size in self._batches(Q, _ASSUMED_RADIUS_HITS, r, "r")
         ]
         return _as_neighbors(Q, results, np.empty(0, object), np.empty(0, object))
@@ -178,7 +178,7 @@ class Index:
     @property
     def metric_params(self) -> dict[str, Any]:
         """The metric's parameters, with any that were estimated from all the rows."""
-        return self._build.frozen_params()
+        return self._config.metric_params
 
     def __len__(self) -> int:
         return len(self._table)
@@ -197,7 +197,7 @@ class Index:
         width = k + 1 if Q is None else k
         results = []
         for batch, size in self._batches(Q, k, radii, "max_distance", name):
-            result = queries.nearest(self._shards, self._regions, batch, width, mask)
+            result = queries.nearest(self._shards, self._boxes, batch, width, mask)
             if Q is None:
                 result = task(queries.without_own_rows, batch, k, result)
             results.append((result, size))
@@ -206,7 +206,7 @@ class Index:
     def _batches(self, Q: Any, k: int, radii: Any, radii_name: str, name: str = "Q") -> Batches:
         """Return the task that gives each `QueryBatch`. The two names are for errors."""
         table = self._table if Q is None else as_table(selected(opened(Q), self._names, name), name)
-        self._build.checked(np.empty((0, table.shape[1])), name, 1)
+        self._config.check(np.empty((0, table.shape[1])), name)
         wanted = math.ceil(_TASKS_PER_THREAD * thread_total() / len(self._shards.held))
         longest = max(math.ceil(len(table) / wanted), _MIN_BATCH_QUERIES)
         table = sources.split_chunks(table, min(longest, _BATCH_VALUES // (table.shape[1] + 2 * k)))
@@ -271,8 +271,14 @@ def _radius_chunks(radii: Any, table: da.Array, name: str) -> list[Lazy]:
 
 
 def _batch(
-    build: Builder, rows: Any, first: int, radii: Any, is_stored: bool, name: str, radii_name: str
+    config: IndexConfig,
+    rows: Any,
+    first: int,
+    radii: Any,
+    is_stored: bool,
+    name: str,
+    radii_name: str,
 ) -> queries.QueryBatch:
-    rows = build.checked(rows, f"The chunk of {name} from row {first}" if first else name, 1)
+    rows = config.check(rows, f"The chunk of {name} from row {first}" if first else name)
     radii = None if radii is None else check_radii(radii, len(rows), radii_name)
     return queries.QueryBatch(rows, radii, first + np.arange(len(rows)) if is_stored else None)

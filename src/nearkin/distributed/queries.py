@@ -1,8 +1,8 @@
 """The tasks that answer one batch of queries, and the graph that joins them.
 
 A k-nearest search takes two rounds, as in PANDA [1]. Each query first goes to its *first shard*,
-whose region is nearest. The k-th distance found there is then its radius in the other shards, and
-spares it those whose regions lie beyond. Results merge by (distance, global row).
+whose bounding box is nearest. The k-th distance found there is then its radius in the other shards, and
+spares it those whose boxes lie beyond. Results merge by (distance, global row).
 
 References
 ----------
@@ -20,9 +20,15 @@ from nearkin.arrays import Array, Floats, Longs, Mask
 from nearkin.distributed.shards import Shard, Shards
 from nearkin.distributed.tasks import Lazy, task
 from nearkin.parallel import block_slices
-from nearkin.search import Neighbors, leave_out, merge_top_k, split_by_query
-from nearkin.search.regions import Region
-from nearkin.search.results import Hits, merge_hits
+from nearkin.search import (
+    BoundingBox,
+    Hits,
+    Neighbors,
+    collect_hits,
+    leave_out,
+    merge_hits,
+    merge_top_k,
+)
 
 _MERGED_AT_ONCE = 16  # shards; more make fewer tasks, but a task's inputs must all be in memory
 
@@ -44,25 +50,26 @@ class ShardRequest(NamedTuple):
 # queries x k. A shard's result comes with the positions of the queries for which it found a row.
 TopK = tuple[Array, ...]
 ShardResult = tuple[Longs, TopK] | None
+Boxes = list[BoundingBox | None]  # for each shard; None where no box bounds the metric
 
 
-def nearest(shards: Shards, regions: Lazy, batch: Lazy, k: int, allowed: Lazy) -> Lazy:
+def nearest(shards: Shards, boxes: Lazy, batch: Lazy, k: int, allowed: Lazy) -> Lazy:
     """Return the task that gives the batch's `TopK`."""
-    first_shards = task(_first_shards, batch, regions)
-    requests = task(_first_requests, batch, first_shards, regions)
+    first_shards = task(_first_shards, batch, boxes)
+    requests = task(_first_requests, batch, first_shards, boxes)
     result = task(_collect, batch, k, *_ask(_search_nearest, shards, requests, batch, k, allowed))
     if len(shards.held) == 1:
         return result
-    requests = task(_requests, batch, regions, first_shards, result)
+    requests = task(_requests, batch, boxes, first_shards, result)
     others = _ask(_search_nearest, shards, requests, batch, k, allowed)
     for group in block_slices(len(others), _MERGED_AT_ONCE):
         result = task(_merge_nearest, k, result, *others[group])
     return result
 
 
-def within(shards: Shards, regions: Lazy, batch: Lazy, allowed: Lazy) -> Lazy:
+def within(shards: Shards, boxes: Lazy, batch: Lazy, allowed: Lazy) -> Lazy:
     """Return the task that gives the batch's `Neighbors`. It takes only one round."""
-    parts = _ask(_search_within, shards, task(_requests, batch, regions), batch, allowed)
+    parts = _ask(_search_within, shards, task(_requests, batch, boxes), batch, allowed)
     return task(_merge_within, batch, *parts)
 
 
@@ -88,23 +95,24 @@ def _request(chosen: Mask, radii: Floats | None) -> ShardRequest:
     return ShardRequest(asked, None if radii is None else radii[asked])
 
 
-def _first_shards(batch: QueryBatch, regions: list[Region]) -> Longs:
-    """Where no region is nearer than another, queries take turns, to keep all workers busy."""
-    first_shards = np.arange(len(batch.queries)) % len(regions)
+def _first_shards(batch: QueryBatch, boxes: Boxes) -> Longs:
+    """Where no box is nearer than another, queries take turns, to keep all workers busy."""
+    first_shards = np.arange(len(batch.queries)) % len(boxes)
     best = np.full(len(first_shards), np.inf)
-    for number, region in enumerate(regions):
-        gaps = region.gaps(batch.queries)
-        first_shards[gaps < best] = number
-        best = np.minimum(best, gaps) if region.bounded else best
+    for number, box in enumerate(boxes):
+        if box is not None:
+            gaps = box.lower_bounds(batch.queries)
+            first_shards[gaps < best] = number
+            best = np.minimum(best, gaps)
     return first_shards
 
 
-def _first_requests(batch: QueryBatch, firsts: Longs, regions: list[Region]) -> list[ShardRequest]:
-    return [_request(firsts == number, batch.radii) for number in range(len(regions))]
+def _first_requests(batch: QueryBatch, firsts: Longs, boxes: Boxes) -> list[ShardRequest]:
+    return [_request(firsts == number, batch.radii) for number in range(len(boxes))]
 
 
 def _requests(
-    batch: QueryBatch, regions: list[Region], firsts: Longs | None = None, found: TopK | None = None
+    batch: QueryBatch, boxes: Boxes, firsts: Longs | None = None, found: TopK | None = None
 ) -> list[ShardRequest]:
     """Send each query to every shard within its radius, but for the one that it has searched."""
     radii: Any = np.inf if batch.radii is None else batch.radii
@@ -112,10 +120,9 @@ def _requests(
         distances, *_ = found
         # A user's own metric may give negative distances, but a radius cannot be negative.
         radii = np.minimum(radii, np.maximum(distances[:, -1], 0))
-    return [
-        _request(region.reaches(batch.queries, radii) & (firsts != number), radii)
-        for number, region in enumerate(regions)
-    ]
+    everyone = np.ones(len(batch.queries), bool)
+    near = (everyone if box is None else box.may_hold(batch.queries, radii) for box in boxes)
+    return [_request(asked & (firsts != number), radii) for number, asked in enumerate(near)]
 
 
 def _search_nearest(
@@ -167,6 +174,4 @@ def _search_within(
 
 def _merge_within(batch: QueryBatch, *parts: Hits | None) -> Neighbors:
     hits = merge_hits(filter(None, parts), len(batch.queries))
-    if batch.own_rows is not None:
-        hits = hits.without_own_rows(batch.own_rows)
-    return split_by_query(hits.counts, hits.distances, hits.rows)
+    return collect_hits([hits], len(batch.queries), batch.own_rows)

@@ -13,10 +13,14 @@ from nearkin.arrays import Array, Floats, Longs, golden_ratio_order
 from nearkin.distributed.partition import SplitNode, build_partition, rows_by_region
 from nearkin.distributed.sources import chunks_of, split_chunks
 from nearkin.distributed.tasks import Lazy, chunk_bytes, constant, fetch, keep, task, thread_total
-from nearkin.search import Index, transit
-from nearkin.search.building import Builder
-from nearkin.search.metrics import covariance
-from nearkin.search.regions import Region
+from nearkin.search import (
+    BoundingBox,
+    Index,
+    IndexConfig,
+    covariance,
+    index_from_contents,
+    index_to_contents,
+)
 
 _SAMPLED_ROWS_PER_SHARD = 512  # which makes the shards' sizes equal to about 1 / sqrt(512), or 4%
 _MIN_SHARD_ROWS = 4096  # fewer are searched sooner than a task is scheduled
@@ -33,14 +37,15 @@ class Shard:
         self.ids = ids
         self.targets = targets
         self.size = size  # in bytes
-        self.region = Region.around(index)
+        self.box = BoundingBox.around(index)
 
     def __getstate__(self) -> dict[str, Any]:
         """Dask pickles a shard to spill it to disk, or to move it to an idle worker."""
-        return vars(self) | {"index": transit.packed(self.index)}
+        contents = index_to_contents(self.index, with_engine=True)
+        return vars(self) | {"index": (contents, self.index.device)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, index=transit.unpacked(state["index"]))
+        vars(self).update(state, index=index_from_contents(*state["index"]))
 
     def __sizeof__(self) -> int:
         """Dask reads this, and so brings queries to a shard, not the shard to them."""
@@ -49,16 +54,16 @@ class Shard:
 
 class Shards(NamedTuple):
     held: list[Lazy]  # none is empty
-    regions: list[Region]
+    boxes: list[BoundingBox | None]
 
 
-def estimate_spread(table: da.Array, build: Builder, *, full: bool) -> Floats:
+def estimate_covariance(table: da.Array, config: IndexConfig, *, full: bool) -> Floats:
     """Return the sample covariance matrix, or only the variances.
 
     It sums in the blocks and the order that one machine does, so that the bits are the same.
     """
     count, size = table.shape[0], covariance.block_rows(table.shape[1])
-    blocks = [task(_checked, *chunk, build) for chunk in chunks_of(table.rechunk({0: size}))]
+    blocks = [task(_checked, *chunk, config) for chunk in chunks_of(table.rechunk({0: size}))]
     first = table[0].astype(np.float64).compute()
     sums = (task(covariance.offset_sum, block, first) for block in blocks)
     mean = fetch([functools.reduce(operator.add, sums)])[0] / count
@@ -67,7 +72,7 @@ def estimate_spread(table: da.Array, build: Builder, *, full: bool) -> Floats:
 
 
 def make_shards(
-    table: da.Array, targets: Any, build: Builder, options: dict[str, Any], *, regroup: bool
+    table: da.Array, targets: Any, config: IndexConfig, options: dict[str, Any], *, regroup: bool
 ) -> Shards:
     """Index the chunks as they are, or first regroup their rows by region.
 
@@ -80,7 +85,7 @@ def make_shards(
     target_chunks = [None] * table.npartitions
     if targets is not None:
         target_chunks = list(targets.rechunk({0: table.chunks[0]}).to_delayed().ravel())
-    checker = constant(build)
+    checker = constant(config)
     chunks = [
         (task(_checked, chunk, first, checker), first, y)
         for (chunk, first), y, length in zip(
@@ -96,7 +101,7 @@ def make_shards(
     settings = constant(options)
     held = keep([task(_build_shard, settings, *pieces) for pieces in groups])
     del groups
-    return Shards(held, fetch([task(getattr, shard, "region") for shard in held]))
+    return Shards(held, fetch([task(getattr, shard, "box") for shard in held]))
 
 
 def _regrouped(chunks: list[tuple[Lazy, int, Lazy]], count: int, regions: int) -> list[list[Lazy]]:
@@ -111,8 +116,8 @@ def _regrouped(chunks: list[tuple[Lazy, int, Lazy]], count: int, regions: int) -
     return [list(pieces) for pieces in zip(*divided, strict=True)]
 
 
-def _checked(chunk: Any, first: int, build: Builder) -> Any:
-    return build.checked(chunk, f"The chunk of X from row {first}" if first else "X", 1)
+def _checked(chunk: Any, first: int, config: IndexConfig) -> Any:
+    return config.check(chunk, f"The chunk of X from row {first}" if first else "X")
 
 
 def _sample(rows: Array, first: int, fraction: float) -> tuple[Array, Longs]:

@@ -21,7 +21,7 @@ ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
 _BUFFER_NANOSECONDS = 150e3  # by `CostModel.exact`, which whole panels beat several times over
 
 
-@dataclass
+@dataclass(eq=False)
 class IndexConfig:
     """The metric is frozen, so that later rows change no distance. Only `n_jobs` may be set."""
 

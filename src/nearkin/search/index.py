@@ -356,4 +356,4 @@ def index_to_contents(index: Index, *, with_engine: bool = False) -> dict[str, A
 
 def index_from_contents(contents: dict[str, Any], device: str = "cpu") -> Index:
     """Rebuild an index from what `save` or `index_to_contents` kept."""
-    return Index._unpickled(contents, check_device(device))
+    return Index._unpickled(contents, device)
