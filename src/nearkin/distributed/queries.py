@@ -1,8 +1,8 @@
 """The tasks that answer one batch of queries, and the graph that joins them.
 
 A k-nearest search takes two rounds, as in PANDA [1]. Each query first goes to its *first shard*,
-whose bounding box is nearest. The k-th distance found there is then its radius in the other shards, and
-spares it those whose boxes lie beyond. Results merge by (distance, global row).
+whose bounding box is nearest. The k-th distance found there is then its radius in the other shards,
+and spares it those whose boxes lie beyond. Results merge by (distance, global row).
 
 References
 ----------

@@ -14,8 +14,37 @@ from nearkin.search import Index
 def tree(
     X: Any, query: Any, k: int = 5, algorithm: str = "kd_tree", *, ax: Axes | None = None
 ) -> Axes:
-    """Draw the "kd_tree"'s boxes or the "ball_tree"'s balls, marking those that a query visits."""
-    plane, ax, query = style.Plane.of(X), style.axes(ax), np.ravel(query).astype(float)
+    """Draw a tree's leaves, and mark those that the search for one query has to visit.
+
+    Parameters
+    ----------
+    X : array-like or frame of shape (rows, 2)
+        Two numeric columns, with no missing values.
+    query : array-like of shape (2,)
+        The point whose neighbours are sought.
+    k : int, default 5
+        How many neighbours.
+    algorithm : {"kd_tree", "ball_tree"}, default "kd_tree"
+        Whether the leaves are boxes or balls.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from nearkin import plot
+    >>> X = [[x, x] for x in range(256)]
+    >>> plot.tree(X, [10, 10], ax=Figure().subplots()).get_title()
+    'kd-tree: looked at 32 of 256 rows'
+    """
+    plane = style.Plane.of(X)
+    ax = style.axes(ax)
+    query = np.ravel(query).astype(float)
     index = Index(plane.points, algorithm=algorithm)
     (distances,), _ = index.query([query], k)
     leaves = leaves_of(index, query, k)

@@ -24,10 +24,10 @@ def to_contents(state: SegmentSet, *, with_engine: bool = False) -> dict[str, An
         "algorithm": config.algorithm,
         "n_jobs": config.n_jobs,
     }
-    contents = {"kind": "Index", "options": options, "ids": state.ids(), "next_id": state.next_id}
+    contents = {"kind": "Index", "options": options, "next_id": state.next_id}
     match state.segments:
-        case [Segment(CpuBackend() as backend, tombstones=None)] if with_engine:
-            return contents | {"backend": backend.to_arrays()}
+        case [Segment(CpuBackend() as backend, ids, tombstones=None)] if with_engine:
+            return contents | {"ids": ids, "backend": backend.to_arrays()}
     rows = state.rows()
     if is_sparse(rows):
         rows = {
@@ -36,7 +36,7 @@ def to_contents(state: SegmentSet, *, with_engine: bool = False) -> dict[str, An
             "indptr": rows.indptr,
             "shape": rows.shape,
         }
-    return contents | {"rows": rows}
+    return contents | {"ids": state.ids(), "rows": rows}
 
 
 def from_contents(contents: dict[str, Any], device: str) -> SegmentSet:

@@ -55,9 +55,9 @@ class HalfQuantizer(NamedTuple):
     def fit(cls, formula: GpuFormula, sample: Tensor) -> "HalfQuantizer":
         """Make most of the sample's points reach to about `_USUAL`."""
         quantizer = cls(formula, formula.kind == "cosine" and not sample.any(1).all(), sample, 1.0)
-        ordered = quantizer._directed(sample).sort(0).values  # deterministic mode refuses `median`
+        ordered = quantizer.directed(sample).sort(0).values  # deterministic mode refuses `median`
         quantizer = quantizer._replace(centre=ordered[(len(sample) - 1) // 2].clone())
-        extents = quantizer._centred(sample).abs().amax(1)
+        extents = quantizer.centred(sample).abs().amax(1)
         extents = extents[extents > 0].sort().values
         usual = float(extents[len(extents) * 9 // 10]) if len(extents) else 1.0
         return quantizer._replace(scale=_USUAL * 2.0 ** -max(math.frexp(usual)[1], -400))
@@ -73,7 +73,7 @@ class HalfQuantizer(NamedTuple):
 
     def encode(self, rows: Tensor) -> HalfPoints:
         """Round float64 rows."""
-        points = (self._centred(rows) * self.scale).clamp_(-_LARGEST, _LARGEST)
+        points = (self.centred(rows) * self.scale).clamp_(-_LARGEST, _LARGEST)
         halves = torch.where(points.abs() < _SMALLEST, 0, points).float().half()
         rounded = halves.double()
         squares = (rounded * rounded).sum(1)
@@ -98,15 +98,15 @@ class HalfQuantizer(NamedTuple):
         power, factor = _FROM_POINT_DISTANCE[self.formula.kind]
         return torch.where(distances > absolute_error, distances**power * factor, -1.0)
 
-    def _directed(self, rows: Tensor) -> Tensor:
+    def directed(self, rows: Tensor) -> Tensor:
         if self.formula.kind != "cosine":
             return rows
         lengths = rows.norm(dim=1, keepdim=True)
         directions = rows / (lengths + (lengths == 0))
         return torch.cat([directions, (lengths == 0).double()], 1) if self.zero_axis else directions
 
-    def _centred(self, rows: Tensor) -> Tensor:
-        points, weights = self._directed(rows) - self.centre, self.formula.weights
+    def centred(self, rows: Tensor) -> Tensor:
+        points, weights = self.directed(rows) - self.centre, self.formula.weights
         return points if weights is None else points * weights.sqrt()
 
 
