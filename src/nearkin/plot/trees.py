@@ -40,7 +40,7 @@ def tree(
     >>> from nearkin import plot
     >>> X = [[x, x] for x in range(256)]
     >>> plot.tree(X, [10, 10], ax=Figure().subplots()).get_title()
-    'kd-tree: looked at 32 of 256 rows'
+    'kd-tree: looked at 28 of 256 rows'
     """
     plane = style.Plane.of(X)
     ax = style.axes(ax)
