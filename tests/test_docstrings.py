@@ -3,8 +3,10 @@
 The examples themselves run as doctests.
 """
 
+import dataclasses
 import importlib
 import inspect
+import pkgutil
 
 import pytest
 from numpydoc.validate import validate
@@ -44,4 +46,6 @@ def is_our_method(kind, name):
 @pytest.mark.parametrize(("path", "needs_example"), sorted(public_names()))
 def test_docstring_is_numpydoc(path, needs_example):
     excused = {*OPTIONAL, *(() if needs_example else ["EX01"])}
+    if dataclasses.is_dataclass(pkgutil.resolve_name(path)):
+        excused.add("PR03")  # the order of keyword-only fields, where a base class's come first
     assert [error for error in validate(path)["errors"] if error[0] not in excused] == []

@@ -11,6 +11,7 @@ References
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -34,6 +35,7 @@ __all__ = ["KNNImputer"]
 _BLOCK_NEIGHBORS = 1 << 20  # held at once, in 16 MB, and copied for each column
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KNNImputer(TransformerMixin, BaseEstimator):
     """Fill each missing number with the mean of the nearest rows that have one in its column.
 
@@ -65,31 +67,15 @@ class KNNImputer(TransformerMixin, BaseEstimator):
     array([ 2., 10.])
     """
 
+    missing_values: Any = np.nan
+    n_neighbors: int = 5
+    weights: voting.Weighting = "uniform"
+    metric: str | Callable[..., float] = "nan_euclidean"
+    copy: bool = True
+    add_indicator: bool = False
+    keep_empty_features: bool = False
+    n_jobs: int | None = None
     device: str = "cpu"
-    _search: Index | Precomputed
-
-    def __init__(
-        self,
-        *,
-        missing_values: Any = np.nan,
-        n_neighbors: int = 5,
-        weights: voting.Weighting = "uniform",
-        metric: str | Callable[..., float] = "nan_euclidean",
-        copy: bool = True,
-        add_indicator: bool = False,
-        keep_empty_features: bool = False,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.missing_values = missing_values
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.metric = metric
-        self.copy = copy
-        self.add_indicator = add_indicator
-        self.keep_empty_features = keep_empty_features
-        self.n_jobs = n_jobs
-        self.device = device
 
     def fit(self, X: Matrix, y: object = None) -> Self:
         """Store a copy of the rows of `X`, from which missing values will be filled.
@@ -120,7 +106,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         if callable(self.metric):
             require_cpu(self.device, "A function as the metric")
             pairwise = partial(_pairwise_by_function, self.metric, self._marker())
-            self._search = Precomputed(self._donors, self.n_jobs, pairwise)
+            self._search: Index | Precomputed = Precomputed(self._donors, self.n_jobs, pairwise)
         else:
             self._search = Index(self._donors, self.metric, n_jobs=self.n_jobs, device=self.device)
         self.indicator_ = None

@@ -4,6 +4,7 @@ The workers count each batch's votes with `nearkin.voting`, as the drop-ins do o
 """
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import dask
@@ -29,31 +30,19 @@ from nearkin.search import Neighbors
 from nearkin.voting import NeighborWeights, Weighting
 
 
+@dataclass(eq=False, repr=False)
 class _DistributedPredictor(BaseEstimator):
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: Weighting = "uniform",
-        algorithm: str = "auto",
-        metric: str | Callable[..., float] = "minkowski",
-        p: float | None = None,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = 1,
-        device: str = "cpu",
-        columns: Any = None,
-        regroup: bool | str = "auto",
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.algorithm = algorithm
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.device = device
-        self.columns = columns
-        self.regroup = regroup
+    n_neighbors: int = 5
+    _: KW_ONLY
+    weights: Weighting = "uniform"
+    algorithm: str = "auto"
+    metric: str | Callable[..., float] = "minkowski"
+    p: float | None = None
+    metric_params: dict[str, Any] | None = None
+    n_jobs: int | None = 1
+    device: str = "cpu"
+    columns: Any = None
+    regroup: bool | str = "auto"
 
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows of `X`, with each target in the shard of its row.

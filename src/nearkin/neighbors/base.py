@@ -145,28 +145,21 @@ class HasSearch:
     search_: FittedSearch
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SearchParameters(BaseEstimator):
-    """The parameters that all the estimators have. `NearestNeighbors` describes them."""
+    """The parameters that all the estimators have. `NearestNeighbors` describes them.
 
-    device: str = "cpu"  # for a subclass that sets only scikit-learn's parameters
+    Estimators are dataclasses, whose constructors only assign, as scikit-learn's contract asks.
+    The defaults also serve a user's subclass that sets only scikit-learn's own parameters.
+    """
 
-    def __init__(
-        self,
-        algorithm: str,
-        leaf_size: int,
-        metric: MetricLike,
-        p: float | None,
-        metric_params: MetricParams,
-        n_jobs: int | None,
-        device: str,
-    ) -> None:
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.device = device
+    algorithm: str = "auto"
+    leaf_size: int = 30
+    metric: MetricLike = "minkowski"
+    p: float | None = 2
+    metric_params: MetricParams = None
+    n_jobs: int | None = None
+    device: str = "cpu"
 
 
 class NeighborsBase(HasSearch, MultiOutputMixin, SearchParameters):

@@ -1,5 +1,6 @@
 """Neighbours without a target: `NearestNeighbors`, the graph transformers and their functions."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -41,6 +42,7 @@ class _Unsupervised(NeighborsBase):
         return self
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, _Unsupervised):
     """Find the nearest training rows, by count or by radius.
 
@@ -80,22 +82,8 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, _Unsupervised):
     (array([[1., 3.]]), array([[2, 1]]))
     """
 
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 5,
-        radius: float | None = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: MetricLike = "minkowski",
-        p: float | None = 2,
-        metric_params: MetricParams = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
-        self.n_neighbors = n_neighbors
-        self.radius = radius
+    n_neighbors: int = 5
+    radius: float | None = 1.0
 
 
 class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unsupervised):
@@ -105,6 +93,7 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unsu
         return self.n_samples_fit_
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KNeighborsTransformer(KNeighborsMixin, _GraphTransformer):
     """Turn rows into a sparse graph of their nearest training rows.
 
@@ -126,22 +115,8 @@ class KNeighborsTransformer(KNeighborsMixin, _GraphTransformer):
            [0., 4., 0.]])
     """
 
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        n_neighbors: int = 5,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: MetricLike = "minkowski",
-        p: float | None = 2,
-        metric_params: MetricParams = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
-        self.mode = mode
-        self.n_neighbors = n_neighbors
+    mode: str = "distance"
+    n_neighbors: int = 5
 
     def transform(self, X: Matrix) -> sparse.csr_matrix:
         """Return the graph from each row of `X` to its nearest training rows.
@@ -191,6 +166,7 @@ class KNeighborsTransformer(KNeighborsMixin, _GraphTransformer):
         return self.n_neighbors + 1 if self.mode == "distance" else self.n_neighbors
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RadiusNeighborsTransformer(RadiusNeighborsMixin, _GraphTransformer):
     """Turn rows into a sparse graph of the training rows within a radius.
 
@@ -212,22 +188,8 @@ class RadiusNeighborsTransformer(RadiusNeighborsMixin, _GraphTransformer):
            [0., 0., 0.]])
     """
 
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        radius: float = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: MetricLike = "minkowski",
-        p: float | None = 2,
-        metric_params: MetricParams = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
-        self.mode = mode
-        self.radius = radius
+    mode: str = "distance"
+    radius: float = 1.0
 
     def transform(self, X: Matrix) -> sparse.csr_matrix:
         """Return the graph from each row of `X` to the training rows within the radius.

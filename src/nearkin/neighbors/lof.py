@@ -22,6 +22,7 @@ References
 
 import warnings
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -29,7 +30,7 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
 from nearkin.arrays import Array, Floats, Longs, Mask, Matrix
-from nearkin.neighbors.base import AnyIndex, MetricLike, MetricParams
+from nearkin.neighbors.base import AnyIndex
 from nearkin.neighbors.queries import KNeighborsMixin
 from nearkin.search import Neighbors
 
@@ -145,6 +146,7 @@ def _available_if_novelty(wanted: bool) -> Callable[..., Any]:
     return decorate
 
 
+@dataclass(eq=False, repr=False)
 class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
     """Flag rows whose local density is lower than that of their neighbours.
 
@@ -178,24 +180,10 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
     array([ 1,  1,  1,  1, -1])
     """
 
-    def __init__(
-        self,
-        n_neighbors: int = 20,
-        *,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: MetricLike = "minkowski",
-        p: float | None = 2,
-        metric_params: MetricParams = None,
-        contamination: str | float = "auto",
-        novelty: bool = False,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
-        self.n_neighbors = n_neighbors
-        self.contamination: Any = contamination
-        self.novelty = novelty
+    n_neighbors: int = 20
+    _: KW_ONLY
+    contamination: str | float = "auto"
+    novelty: bool = False
 
     def fit(self, X: Matrix, y: object = None) -> Self:
         """Index the rows of `X`, and score each against the others.
@@ -229,8 +217,9 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         found = self.search_.nearest(None, self.n_neighbors_)
         self._density = Density.of(self.search_.index, found)
         self.negative_outlier_factor_ = scores = _in_precision_of(X, -self._density.factors(found))
-        automatic = isinstance(self.contamination, str)
-        self.offset_ = _AUTO_OFFSET if automatic else np.quantile(scores, self.contamination)
+        self.offset_ = _AUTO_OFFSET
+        if not isinstance(self.contamination, str):
+            self.offset_ = np.quantile(scores, self.contamination)
         return self
 
     @_available_if_novelty(False)

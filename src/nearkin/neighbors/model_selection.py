@@ -7,6 +7,7 @@ once, for the largest k, and every candidate is scored from that result.
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin import voting
 from nearkin.arrays import Array, Floats, Longs, Matrix, on_host
-from nearkin.neighbors.base import MetricLike, MetricParams, SearchParameters, validate_rows
+from nearkin.neighbors.base import SearchParameters, validate_rows
 from nearkin.neighbors.prediction import KNeighborsClassifier, KNeighborsRegressor, Tally
 from nearkin.neighbors.queries import nearest_outside
 from nearkin.parameters import COUNT, RULES, ParameterError, Rule, as_row_weights
@@ -68,12 +69,14 @@ class _CVFold(NamedTuple):
                 yield total
 
 
+@dataclass(eq=False, repr=False)
 class _KNeighborsCV(SearchParameters):
     _estimator_class: ClassVar[type[Model]]
-    n_neighbors: Iterable[int] | None
-    weights: Weighting | Iterable[Weighting]
-    cv: Any
-    scoring: Any
+    n_neighbors: Iterable[int] | None = None
+    _: KW_ONLY
+    weights: Weighting | Iterable[Weighting] = ("uniform", "distance")
+    cv: Any = None
+    scoring: Any = None
 
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every candidate, and keep a model of all the rows with the best.
@@ -301,6 +304,7 @@ def _number_groups(groups: Any, rows: int) -> Longs:
     return numbers
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KNeighborsClassifierCV(Classifying, _KNeighborsCV):
     """A `KNeighborsClassifier` that chooses its own k and weighting.
 
@@ -337,28 +341,7 @@ class KNeighborsClassifierCV(Classifying, _KNeighborsCV):
     _estimator_class = KNeighborsClassifier
     __sklearn_tags__ = _KNeighborsCV.__sklearn_tags__  # `ClassifierMixin` would drop `multi_label`
 
-    def __init__(
-        self,
-        n_neighbors: Iterable[int] | None = None,
-        *,
-        weights: Weighting | Iterable[Weighting] = ("uniform", "distance"),
-        cv: Any = None,
-        scoring: Any = None,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float | None = 2,
-        metric: MetricLike = "minkowski",
-        metric_params: MetricParams = None,
-        n_jobs: int | None = None,
-        class_weight: Any = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.cv = cv
-        self.scoring = scoring
-        self.class_weight = class_weight
+    class_weight: Any = None
 
     def predict_proba(self, X: Matrix | None) -> Floats | list[Floats]:
         """Return each class's share of the vote, with the best k and weighting.
@@ -403,24 +386,3 @@ class KNeighborsRegressorCV(Regressing, _KNeighborsCV):
     """
 
     _estimator_class = KNeighborsRegressor
-
-    def __init__(
-        self,
-        n_neighbors: Iterable[int] | None = None,
-        *,
-        weights: Weighting | Iterable[Weighting] = ("uniform", "distance"),
-        cv: Any = None,
-        scoring: Any = None,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float | None = 2,
-        metric: MetricLike = "minkowski",
-        metric_params: MetricParams = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.cv = cv
-        self.scoring = scoring

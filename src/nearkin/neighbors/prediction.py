@@ -12,6 +12,7 @@ then the weighted sums of the targets. The tallies of disjoint sets of neighbour
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -21,7 +22,7 @@ from sklearn.utils.validation import column_or_1d
 
 from nearkin import voting
 from nearkin.arrays import Array, Floats, Matrix, is_sparse
-from nearkin.neighbors.base import MetricLike, MetricParams, NeighborsBase, validate_rows
+from nearkin.neighbors.base import NeighborsBase, validate_rows
 from nearkin.neighbors.queries import KNeighborsMixin, RadiusNeighborsMixin
 from nearkin.parameters import as_row_weights, check_parameters, with_class_weights
 from nearkin.scoring import Classifying, Regressing
@@ -245,6 +246,7 @@ class _Regressor(Regressing, NeighborsPredictor):
         return FittedTargets(y, [], sample_weights)
 
 
+@dataclass(eq=False, repr=False)
 class KNeighborsClassifier(_NearestPredictor, _Classifier):
     """Predict the class that the k nearest training rows vote for.
 
@@ -277,26 +279,13 @@ class KNeighborsClassifier(_NearestPredictor, _Classifier):
     array([7])
     """
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: Weighting = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float | None = 2,
-        metric: MetricLike = "minkowski",
-        metric_params: MetricParams = None,
-        n_jobs: int | None = None,
-        class_weight: Any = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.class_weight = class_weight
+    n_neighbors: int = 5
+    _: KW_ONLY
+    weights: Weighting = "uniform"
+    class_weight: Any = None
 
 
+@dataclass(eq=False, repr=False)
 class RadiusNeighborsClassifier(_RadiusPredictor, _Classifier):
     """Predict the class that the training rows within a radius vote for.
 
@@ -328,26 +317,11 @@ class RadiusNeighborsClassifier(_RadiusPredictor, _Classifier):
     array([8, 7])
     """
 
-    def __init__(
-        self,
-        radius: float = 1.0,
-        *,
-        weights: Weighting = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float | None = 2,
-        metric: MetricLike = "minkowski",
-        outlier_label: Any = None,
-        metric_params: MetricParams = None,
-        n_jobs: int | None = None,
-        class_weight: Any = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
-        self.radius = radius
-        self.weights = weights
-        self.outlier_label = outlier_label
-        self.class_weight = class_weight
+    radius: float = 1.0
+    _: KW_ONLY
+    weights: Weighting = "uniform"
+    outlier_label: Any = None
+    class_weight: Any = None
 
     def _fit_targets(self, y: Array, sample_weights: Floats | None) -> FittedTargets:
         targets = super()._fit_targets(y, sample_weights)
@@ -400,6 +374,7 @@ class RadiusNeighborsClassifier(_RadiusPredictor, _Classifier):
         return winners
 
 
+@dataclass(eq=False, repr=False)
 class KNeighborsRegressor(_NearestPredictor, _Regressor):
     """Predict the mean target of the k nearest training rows.
 
@@ -419,24 +394,12 @@ class KNeighborsRegressor(_NearestPredictor, _Regressor):
     array([15.])
     """
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: Weighting = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float | None = 2,
-        metric: MetricLike = "minkowski",
-        metric_params: MetricParams = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
-        self.n_neighbors = n_neighbors
-        self.weights = weights
+    n_neighbors: int = 5
+    _: KW_ONLY
+    weights: Weighting = "uniform"
 
 
+@dataclass(eq=False, repr=False)
 class RadiusNeighborsRegressor(_RadiusPredictor, _Regressor):
     """Predict the mean target of the training rows within a radius, or NaN if there are none.
 
@@ -456,19 +419,6 @@ class RadiusNeighborsRegressor(_RadiusPredictor, _Regressor):
     array([15., 90.])
     """
 
-    def __init__(
-        self,
-        radius: float = 1.0,
-        *,
-        weights: Weighting = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float | None = 2,
-        metric: MetricLike = "minkowski",
-        metric_params: MetricParams = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, device)
-        self.radius = radius
-        self.weights = weights
+    radius: float = 1.0
+    _: KW_ONLY
+    weights: Weighting = "uniform"
