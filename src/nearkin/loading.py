@@ -23,6 +23,6 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
             from nearkin.search import Index
 
             return Index.from_contents(contents, device)
-        from nearkin.table.model.serialization import load_model
+        from nearkin.table.serialization import load_model
 
         return load_model(contents, device)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nearkin
 from nearkin import Classifier, Regressor
 from nearkin.table.columns.kinds import Number
-from nearkin.table.duplicates import linked, number_copies
+from nearkin.table.columns.duplicates import linked, number_copies
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearkin.UnfamiliarWarning")
 

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from nearkin import Classifier, Regressor, UnfamiliarWarning
 from nearkin.table.columns.kinds import in_use
 from nearkin.table.columns.selection import choose_columns
-from nearkin.table.learning import channels, nca, sample, training
+from nearkin.table.learning import inputs, learning_set, nca, splines
 
 
 def test_learning_finds_the_columns_that_matter(homes):
@@ -40,10 +40,10 @@ def test_the_gradients_are_those_of_the_loss(rng, homes, task):
     frame, price = homes
     columns, values = choose_columns(frame, {})
     targets = (price // 90).to_numpy(int) if task == "classes" else price.to_numpy()
-    rows = sample.make_sample(
-        training.make_training(in_use(columns), values, targets, np.ones(400), np.arange(400))
+    rows = splines.make_sample(
+        learning_set.make_training(in_use(columns), values, targets, np.ones(400), np.arange(400))
     )
-    ((made, asked),) = channels.make_channels(rows, (task == "logarithm",))
+    ((made, asked),) = inputs.make_channels(rows, (task == "logarithm",))
     goal = nca.Objective(rows, made, task == "logarithm")
     at, sides = goal.start(rng, 3), (goal.rows(rows, asked), goal.rows(rows, made.of(rows)))
     at = at._replace(projections=at.projections * 10)

@@ -19,7 +19,7 @@ from nearkin.cli.options import (
     show,
 )
 from nearkin.files.text import printable
-from nearkin.table.inspection.wording import (
+from nearkin.table.evaluation.wording import (
     latest_text,
     left_out_text,
     score_text,
@@ -45,8 +45,8 @@ def evaluate(
     Example: nearkin evaluate examples/penguins.csv --target species
     """
     from nearkin.cli import models, tables
-    from nearkin.table.inspection import evaluation
-    from nearkin.table.inspection.rivals import Labelled
+    from nearkin.table.evaluation import report as evaluation
+    from nearkin.table.evaluation.baselines import Labelled
 
     if output:
         check_apart(output, table, test)

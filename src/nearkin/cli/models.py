@@ -17,9 +17,9 @@ from nearkin.table.columns.inference import category, infer_kind, looks_like_cla
 from nearkin.table.columns.kinds import AS_ASKED, Category, Date, Number, UsedColumn
 from nearkin.table.columns.names import names_an_identifier
 from nearkin.table.columns.selection import is_repeating_identifier
+from nearkin.table.evaluation.wording import left_out_text
 from nearkin.table.frames import listed
-from nearkin.table.inspection.wording import left_out_text
-from nearkin.table.model.source import Source
+from nearkin.table.model.training_file import Source
 from nearkin.table.predictor import Predictor
 
 

@@ -38,7 +38,7 @@ def similar(
     from nearkin.files.tables import Expected, read_whole
     from nearkin.files.writing import beside
     from nearkin.table.frames import listed
-    from nearkin.table.model.source import for_new_rows
+    from nearkin.table.model.training_file import for_new_rows
 
     writing.check(table, new)
     stored = tables.read(table, reading)

@@ -15,8 +15,8 @@ from nearkin.files.schema.batches import CellError, Columns
 from nearkin.files.tables import Expected, Table, read_blocks, read_whole
 from nearkin.files.text import find_column
 from nearkin.files.writing import Block
-from nearkin.table.columns.written import Written
-from nearkin.table.model.source import expected_schema
+from nearkin.table.columns.text import Written
+from nearkin.table.model.training_file import expected_schema
 
 _ONE_POINT = r"^([^.,]*[0-9])[.]([0-9]{3}[^.,]*)$"
 

@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearkin.arrays import Longs
 from nearkin.explore.report import report_html
 from nearkin.files.atomic import replacing
 from nearkin.files.text import find_column
 from nearkin.table.classifier import Classifier
 from nearkin.table.columns.inference import looks_like_classes
+from nearkin.table.evaluation.report import evaluate
 from nearkin.table.frames import as_frame
-from nearkin.table.inspection.evaluation import evaluate
 from nearkin.table.regressor import Regressor
-from nearkin.voting import Longs
 
 _MOST_ROWS, _MOST_COLUMNS = 20_000, 20
 _SCRIPTS = ("search.js", "drawing.js", "controls.js")

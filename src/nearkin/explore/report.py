@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from nearkin.table.columns.cells import number_text
-from nearkin.table.inspection.rivals import Labelled
-from nearkin.table.inspection.wording import latest_text, separate_latest, with_spread
+from nearkin.table.evaluation.baselines import Labelled
+from nearkin.table.evaluation.wording import latest_text, separate_latest, with_spread
 
 _MISTAKES, _COLUMNS = 5, 12
 

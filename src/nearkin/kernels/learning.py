@@ -4,12 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nearkin.arrays import Integers, Singles
 from nearkin.search.runtime.compiling import inline, loose_kernel
-
-Singles = NDArray[np.float32]
-Integers = NDArray[np.int32]
 
 _ZERO, _ONE, _FAR = np.float32(0), np.float32(1), np.float32(1e9)
 _SOFTENING = np.float32(1e-3)  # above the rounding in squared distances from a matrix product

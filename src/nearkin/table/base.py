@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from nearkin.arrays import Floats
 from nearkin.devices import check_device
 from nearkin.parallel import ForkSafeLock, check_n_jobs
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, check_parameters, one_of
@@ -22,7 +23,6 @@ from nearkin.table.model import updates
 from nearkin.table.model.encoder_updates import Update
 from nearkin.table.model.grouping import is_incomplete, without_unused_groups
 from nearkin.table.model.rows import Rows, StoredTable
-from nearkin.voting import Floats
 
 # Outside the models, which hold only plain values. A lock keeps any update from being lost.
 _update_locks: WeakKeyDictionary[Any, ForkSafeLock] = WeakKeyDictionary()
@@ -59,7 +59,7 @@ class TableModel(BaseEstimator, Generic[Fitted]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with all its stored rows, to one file for `nearkin.load`."""
-        from nearkin.table.model.serialization import save_model  # which imports every model
+        from nearkin.table.serialization import save_model  # which imports every model
 
         save_model(self, path)
 

@@ -5,17 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from nearkin import voting
+from nearkin.arrays import Array, Floats, Mask
 from nearkin.parameters import as_row_weights, store_parameters, with_class_weights
 from nearkin.scoring import Classifying
 from nearkin.table.frames import listed
 from nearkin.table.inspection.voters import Retraced
 from nearkin.table.model.rows import Rows
-from nearkin.table.model.state import Assessment, State
 from nearkin.table.predictor import Predictor
-from nearkin.voting import Floats
+from nearkin.table.state import Assessment, State
 
 
 class Classifier(Classifying, Predictor):
@@ -61,7 +60,7 @@ class Classifier(Classifying, Predictor):
         store_parameters(locals())
 
     @property
-    def classes_(self) -> NDArray[Any]:
+    def classes_(self) -> Array:
         return self._fitted().classes
 
     def partial_fit(  # type: ignore[override]
@@ -81,7 +80,7 @@ class Classifier(Classifying, Predictor):
         """
         return super().partial_fit(X, y, sample_weight, groups, time)
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         """Return the likeliest class; of equals, the first in `classes_`."""
         assessed = self._assess(X, warn=True)
         return assessed.state.classes[assessed.outputs.argmax(axis=1)]
@@ -90,7 +89,7 @@ class Classifier(Classifying, Predictor):
         """Return each class's probability, in the order of `classes_`. None is ever 0."""
         return self._assess(X, warn=True).outputs
 
-    def predict_set(self, X: Any, coverage: float = 0.95) -> NDArray[np.bool_]:
+    def predict_set(self, X: Any, coverage: float = 0.95) -> Mask:
         """Mark, for each row, classes that include the true one with probability `coverage`.
 
         That holds for the rows of each class, a rare one included.

@@ -9,13 +9,13 @@ import pandas as pd
 from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
+from nearkin.arrays import Longs, Mask
 from nearkin.parameters import COUNT, one_of, store_parameters
 from nearkin.table.base import TableModel
-from nearkin.table.columns.cells import Mask
 from nearkin.table.columns.kinds import Column, Number
 from nearkin.table.frames import as_frame, listed
 from nearkin.table.imputation import writing
-from nearkin.table.imputation.fillers import Donors, Filler, gather_donors, learn_filler
+from nearkin.table.imputation.column_models import Donors, Filler, gather_donors, learn_filler
 from nearkin.table.inspection.voters import retrace
 from nearkin.table.learning.plan import Choices
 from nearkin.table.model.encoder_updates import Update
@@ -23,7 +23,6 @@ from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.table.model.updates import positions_of
 from nearkin.table.ordering import content_order
 from nearkin.table.progress import Progress
-from nearkin.voting import Longs
 
 _KEPT_VALUES = 1 << 21  # with more, over all columns, each one's index is dropped after use
 

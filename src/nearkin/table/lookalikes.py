@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearkin.arrays import Floats
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, number, store_parameters
 from nearkin.search import top_k_order
 from nearkin.table.columns.inference import category
@@ -16,7 +17,6 @@ from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.table.model.training_set import TrainingSet
 from nearkin.table.model.updates import positions_of
 from nearkin.table.unlabelled import Unlabelled
-from nearkin.voting import Floats
 
 
 class Lookalikes(Unlabelled[None]):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.voting import Floats, Longs
+from nearkin.arrays import Array, Floats, Longs
 
 Hashes = NDArray[np.uint64]
 
@@ -21,14 +21,14 @@ class Order(NamedTuple):
     classes: Longs  # the commonest first
 
 
-def mix(numbers: NDArray[Any]) -> Hashes:
+def mix(numbers: Array) -> Hashes:
     """Scramble whole numbers, so that sums of the results rarely collide."""
     hashes = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     hashes = (hashes ^ (hashes >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
     return hashes ^ (hashes >> np.uint64(29))
 
 
-def runs_of_equal(columns: Sequence[NDArray[Any]], rows: int) -> tuple[Longs, Longs]:
+def runs_of_equal(columns: Sequence[Array], rows: int) -> tuple[Longs, Longs]:
     """Return the rows in an order that puts equal ones together, and where each run starts.
 
     The columns hold 64-bit numbers, which are compared by their bits.
@@ -43,7 +43,7 @@ def runs_of_equal(columns: Sequence[NDArray[Any]], rows: int) -> tuple[Longs, Lo
     return order, np.delete(np.arange(rows + 1), repeats)
 
 
-def number_equal(columns: Sequence[NDArray[Any]], rows: int) -> Longs:
+def number_equal(columns: Sequence[Array], rows: int) -> Longs:
     """Number the distinct rows from 0."""
     return number_runs(*runs_of_equal(columns, rows))
 
@@ -55,7 +55,7 @@ def number_runs(order: Longs, starts: Longs) -> Longs:
     return numbers
 
 
-def _ranks(values: NDArray[Any]) -> NDArray[np.uint32]:
+def _ranks(values: Array) -> NDArray[np.uint32]:
     return np.unique(values, return_inverse=True)[1].astype(np.uint32)
 
 

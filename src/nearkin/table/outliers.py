@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 
+from nearkin.arrays import Floats, Longs
 from nearkin.neighbors.density import Density
 from nearkin.parameters import Rule, one_of, store_parameters
 from nearkin.search import Index, Neighbors
@@ -18,7 +18,6 @@ from nearkin.table.model.rows import StoredTable
 from nearkin.table.model.training_set import TrainingSet
 from nearkin.table.ordering import number_equal
 from nearkin.table.unlabelled import Unlabelled, UnlabelledState
-from nearkin.voting import Floats, Longs
 
 _FENCE = 3.0  # quartile ranges beyond the odder quartile: Tukey's "far out"
 _LEAST_ODD = 1.5  # times the usual score
@@ -105,7 +104,7 @@ class OutlierDetector(OutlierMixin, Unlabelled[_Scorer]):
         state = self._fitted()
         return self._score(state, X) - state.derived.offset
 
-    def predict(self, X: Any = None) -> NDArray[np.int64]:
+    def predict(self, X: Any = None) -> Longs:
         """Return -1 for each outlier, and 1 for the rest."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 

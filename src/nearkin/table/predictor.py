@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
-from nearkin.arrays import on_host
+from nearkin.arrays import Floats, on_host
 from nearkin.files.text import printable
 from nearkin.parameters import COUNT, FLAG, NONE, RULES, as_row_weights, one_of
 from nearkin.table.base import TableModel
@@ -21,15 +21,14 @@ from nearkin.table.inspection.explanation import Explanation
 from nearkin.table.inspection.importances import column_importances
 from nearkin.table.inspection.novelty import Novelty, UnfamiliarWarning
 from nearkin.table.inspection.voters import Retraced, retrace
+from nearkin.table.learning.learning_set import make_training
 from nearkin.table.learning.plan import Budget, Choices, learn
-from nearkin.table.learning.training import make_training
 from nearkin.table.learning.tuning import Tuned
 from nearkin.table.model import grouping
 from nearkin.table.model.encoder_updates import Update
 from nearkin.table.model.rows import Rows, StoredTable
-from nearkin.table.model.state import Assessment, State
 from nearkin.table.model.vote import make_vote
-from nearkin.voting import Floats
+from nearkin.table.state import Assessment, State
 
 _NOTABLE = 0.1  # the share of unfamiliar rows that earns a warning
 

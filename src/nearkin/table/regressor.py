@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from nearkin import voting
+from nearkin.arrays import Floats
 from nearkin.parameters import store_parameters
 from nearkin.scoring import Regressing
 from nearkin.search import LARGEST_VALUE
 from nearkin.table.columns.cells import as_numbers, number_text
 from nearkin.table.frames import listed
 from nearkin.table.inspection.voters import Retraced
-from nearkin.table.model.state import Assessment, State
 from nearkin.table.model.vote import ValueVote
 from nearkin.table.predictor import Predictor
-from nearkin.voting import Floats
+from nearkin.table.state import Assessment, State
 
 
 class Regressor(Regressing, Predictor):

@@ -5,6 +5,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from nearkin.arrays import Floats
 from nearkin.table.base import TableModel
 from nearkin.table.columns.encoder import Encoder, scaled_encoder
 from nearkin.table.columns.kinds import Column
@@ -12,7 +13,6 @@ from nearkin.table.model.encoder_updates import Update
 from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.table.model.training_set import TrainingSet
 from nearkin.table.ordering import content_order
-from nearkin.voting import Floats
 
 Derived = TypeVar("Derived")
 

@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from nearkin.voting import Floats, Longs
-
-Mask = NDArray[np.bool_]
+from nearkin.arrays import Floats, Longs, Mask
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _DECIMAL = re.compile(r"[-+]?(\d{1,30}\.?\d{0,60}|\.\d{1,60})(e-\d{1,2})?")

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from nearkin.table.columns.cells import Mask, is_blank
+from nearkin.arrays import Mask
+from nearkin.table.columns.cells import is_blank
 from nearkin.table.columns.inference import category
 from nearkin.table.columns.kinds import Category
 

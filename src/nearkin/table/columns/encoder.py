@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from nearkin.arrays import Floats, Longs
 from nearkin.parallel import block_slices
 from nearkin.table.columns.features import PLACE_AXES, Feature, knots_for_constant, look_up
 from nearkin.table.columns.kinds import Coordinate, Date, Levelled, Number, UsedColumn
-from nearkin.voting import Floats, Longs
 
 METRICS = ("euclidean", "manhattan", "cosine")
 _MOST_LEVEL_AXES = 48

@@ -13,9 +13,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nearkin.voting import Floats
+from nearkin.arrays import Array, Floats
 
 # Along the Earth's axis; and in the equator's plane, across the central meridian and towards it.
 PLACE_AXES = ("north", "east", "front")
@@ -61,7 +60,7 @@ class Feature(NamedTuple):
         numbers = self.raw(values)
         return np.where(np.isnan(numbers), self.fill, numbers)
 
-    def locate(self, values: Floats, *, clamped: bool = True) -> tuple[NDArray[Any], Floats]:
+    def locate(self, values: Floats, *, clamped: bool = True) -> tuple[Array, Floats]:
         """Return each row's line, and how far it lies towards the next.
 
         Line 0 of a category's table is for unseen levels.
@@ -71,13 +70,13 @@ class Feature(NamedTuple):
         return between_knots(self.knots, self.numbers(values), clamped=clamped)
 
 
-def between_knots(knots: Floats, numbers: Floats, *, clamped: bool) -> tuple[NDArray[Any], Floats]:
+def between_knots(knots: Floats, numbers: Floats, *, clamped: bool) -> tuple[Array, Floats]:
     lines = np.searchsorted(knots[1:-1], numbers, "right")
     onward = (numbers - knots[lines]) / np.diff(knots)[lines]
     return lines, np.clip(onward, 0, 1) if clamped else onward
 
 
-def look_up(table: NDArray[Any], lines: NDArray[Any], onward: NDArray[Any]) -> NDArray[Any]:
+def look_up(table: Array, lines: Array, onward: Array) -> Array:
     """Mix each row's line of a table with the next."""
     found = table[lines]
     if onward.any():

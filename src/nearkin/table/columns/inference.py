@@ -8,14 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearkin.arrays import Longs
 from nearkin.files.schema.column_schema import ColumnSchema
-from nearkin.table.columns.cells import (
-    distinct,
-    is_text,
-    plain,
-    spelling,
-    spellings,
-)
+from nearkin.table.columns.cells import distinct, is_text, plain, spelling, spellings
 from nearkin.table.columns.kinds import (
     AS_ASKED,
     FEWEST_TO_JUDGE,
@@ -32,9 +27,8 @@ from nearkin.table.columns.kinds import (
     TimeOfDay,
     UsedColumn,
 )
-from nearkin.table.columns.written import MOST_UNREAD, Written
+from nearkin.table.columns.text import MOST_UNREAD, Written
 from nearkin.table.frames import listed
-from nearkin.voting import Longs
 
 KINDS = ("number", "category", "date", "latitude", "longitude", "groups", "ignored")
 

@@ -13,10 +13,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from nearkin.arrays import Floats, Longs, Mask
 from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.search import LARGEST_VALUE
 from nearkin.table.columns.cells import (
-    Mask,
     as_numbers,
     as_seconds,
     as_timestamps,
@@ -27,9 +27,8 @@ from nearkin.table.columns.cells import (
     without_type,
 )
 from nearkin.table.columns.features import PLACE_AXES, Feature
-from nearkin.table.columns.written import Written
+from nearkin.table.columns.text import Written
 from nearkin.table.frames import listed
-from nearkin.voting import Floats, Longs
 
 AS_ASKED = "as asked"
 FEWEST_TO_JUDGE = 10  # cells, or distinct values, from which to tell what a column is

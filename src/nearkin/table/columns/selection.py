@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearkin.arrays import Floats
 from nearkin.files.options import MOST_COLUMNS
+from nearkin.table.columns.duplicates import number_copies
 from nearkin.table.columns.inference import asked_kind, infer_kind
 from nearkin.table.columns.kinds import (
     FEWEST_TO_JUDGE,
@@ -25,9 +27,7 @@ from nearkin.table.columns.kinds import (
 )
 from nearkin.table.columns.names import names_a_counter, names_a_measure, names_an_identifier
 from nearkin.table.columns.places import with_places
-from nearkin.table.duplicates import number_copies
 from nearkin.table.frames import listed
-from nearkin.voting import Floats
 
 _UNIQUE_TEXT, _UNIQUE_NUMBERS = 0.6, 0.95  # distinct values, as a share of the rows
 

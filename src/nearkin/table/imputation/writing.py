@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nearkin.table.columns.cells import Mask, plain
+from nearkin.arrays import Floats, Mask
+from nearkin.table.columns.cells import plain
 from nearkin.table.columns.inference import coded
 from nearkin.table.columns.kinds import Category, Number, UsedColumn
-from nearkin.voting import Floats
 
 _FEW_VALUES = 20  # a column with no more distinct numbers is filled with one of them
 

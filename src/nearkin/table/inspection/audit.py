@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.table.columns.cells import Mask
+from nearkin.arrays import Floats, Longs, Mask
 from nearkin.table.inspection.shapley import shapley_values
 from nearkin.table.model.grouping import group_rows
-from nearkin.table.model.state import State
 from nearkin.table.model.training_set import HeldOut
 from nearkin.table.ordering import runs_of_equal
-from nearkin.voting import Floats, Longs
+from nearkin.table.state import State
 
 USUAL_K = 10
 _CONTRADICTING_SPREADS = 3.0

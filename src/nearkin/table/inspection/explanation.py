@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearkin.arrays import Floats, Longs
 from nearkin.files.text import printable
 from nearkin.table.columns.cells import number_text
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.columns.kinds import AS_ASKED, Constant, UsedColumn
 from nearkin.table.model.rows import StoredTable
-from nearkin.voting import Floats, Longs
 
 _MOST_ROWS, _ENOUGH_WEIGHT = 5, 0.9
 _MOST_COLUMNS, _MOST_LABELS, _WIDEST_CELL = 5, 3, 18

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import Floats, Longs
 from nearkin.table.columns.encoder import Encoder, scaled_encoder
 from nearkin.table.columns.kinds import Coordinate, UsedColumn
 from nearkin.table.model.grouping import group_rows
@@ -17,7 +18,6 @@ from nearkin.table.model.rows import StoredTable
 from nearkin.table.model.training_set import HeldOut
 from nearkin.table.model.vote import ClassVote, Vote
 from nearkin.table.ordering import content_order
-from nearkin.voting import Floats, Longs
 
 _QUERIES, _FEWEST_QUERIES, _QUERY_VALUES = 500, 100, 1 << 16  # a wide table gets fewer
 _MOST_SHUFFLED = 64  # columns, one at a time; the rest are shuffled together

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nearkin.table.columns.cells import Mask
+from nearkin.arrays import Floats, Mask
 from nearkin.table.columns.constants import Constants
 from nearkin.table.columns.kinds import Category, Constant, UsedColumn
 from nearkin.table.model.rows import StoredTable
 from nearkin.table.model.training_set import TrainingSet
-from nearkin.voting import Floats
 
 _PROBES = 1000
 _FAR = 1.25  # times the gap that 99% of stored rows keep within

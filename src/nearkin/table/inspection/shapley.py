@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import Floats, Longs
 from nearkin.parallel import block_slices
 from nearkin.search import Index
 from nearkin.table.model.training_set import TrainingSet
 from nearkin.table.ordering import content_order
-from nearkin.voting import Floats, Longs
 
 _MOST_PAIRS = 10**8  # of a stored row and a test row: some seconds of sorting
 _BLOCK_PAIRS = 1 << 21

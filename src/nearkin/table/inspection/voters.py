@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Floats, Longs
 from nearkin.search import top_k_order
 from nearkin.table.model.vote import ClassVote, ValueVote, Vote
-from nearkin.voting import Floats, Longs
 
 
 class Retraced(NamedTuple):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Floats, Longs
 from nearkin.table.learning.ridge import Design, Fit, fit_logistic, fit_ridge
-from nearkin.table.learning.sample import Sample
-from nearkin.voting import Floats, Longs
+from nearkin.table.learning.splines import Sample
 
 _MOST_COEFFICIENTS = 512  # besides one slope for each number; the cost grows as their cube
 _MOST_LOGISTIC = 5  # classes; more share one least-squares fit

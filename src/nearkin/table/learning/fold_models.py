@@ -14,12 +14,12 @@ import numpy as np
 
 from nearkin.parallel import one_blas_thread, run_tasks
 from nearkin.table.columns.encoder import Encoder
-from nearkin.table.learning.channels import make_channels
-from nearkin.table.learning.descent import descend, step_count
 from nearkin.table.learning.folds import Fold
+from nearkin.table.learning.inputs import make_channels
+from nearkin.table.learning.learning_set import Training
 from nearkin.table.learning.nca import Objective
-from nearkin.table.learning.sample import Sample, make_sample
-from nearkin.table.learning.training import Training
+from nearkin.table.learning.optimizer import descend, step_count
+from nearkin.table.learning.splines import Sample, make_sample
 from nearkin.table.progress import Progress
 
 _WORTH_THREADS = 4000  # values; with fewer, fold models only queue for Python's lock

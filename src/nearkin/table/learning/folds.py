@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.table.learning.training import Training
-from nearkin.voting import Floats, Longs
+from nearkin.arrays import Floats, Longs
+from nearkin.table.learning.learning_set import Training
 
 _FOLD_SHARE, _LARGEST_FOLD, _HELD_OUT = 0.2, 1000, 2000
 _FORWARD_STARTS = (5 / 8, 6 / 8, 7 / 8)  # as shares of the rows, in the order of their times

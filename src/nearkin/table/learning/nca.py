@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Floats, Singles
 from nearkin.kernels import learning as kernels
 from nearkin.table.columns.encoder import Encoder
-from nearkin.table.learning.channels import Channels, Singles
-from nearkin.table.learning.sample import Sample
-from nearkin.voting import Floats
+from nearkin.table.learning.inputs import Channels
+from nearkin.table.learning.splines import Sample
 
 _LEAST_PROBABILITY = 0.02  # added to a vote, so that hopeless rows do not steer the weights
 

@@ -9,7 +9,7 @@ from nearkin.table.columns.encoder import Encoder, scaled_encoder
 from nearkin.table.columns.kinds import Number
 from nearkin.table.learning.fold_models import Learned, learn_encoder
 from nearkin.table.learning.folds import Fold, make_folds
-from nearkin.table.learning.training import Training
+from nearkin.table.learning.learning_set import Training
 from nearkin.table.learning.tuning import Tuned, tune
 from nearkin.table.progress import Progress
 

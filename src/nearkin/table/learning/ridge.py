@@ -7,11 +7,10 @@ squared coefficient for each degree of freedom that it uses. Blocks that explain
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg, special
 
+from nearkin.arrays import Floats, Longs, Singles
 from nearkin.parallel import block_slices
-from nearkin.voting import Floats, Longs
 
 _ROUNDS = 7
 _BLOCK_ROWS = 4096
@@ -20,7 +19,7 @@ _HUBER = 2.0  # residuals beyond this many usual ones count only linearly
 
 
 class Design(NamedTuple):
-    matrix: NDArray[np.float32]  # centred columns, and then one of ones
+    matrix: Singles  # centred columns, and then one of ones
     blocks: Longs  # by column, but for the last
     kinds: Longs  # by block
     weights: Floats

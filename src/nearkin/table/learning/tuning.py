@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
+from nearkin.arrays import Floats, Longs
 from nearkin.neighbors.groups import nearest_outside
 from nearkin.search import Index
 from nearkin.table.learning.fold_models import Learned
 from nearkin.table.learning.folds import Fold
-from nearkin.table.learning.training import Training
+from nearkin.table.learning.learning_set import Training
 from nearkin.table.model.conformal import Calibration
-from nearkin.table.model.weighting import Falloff, Rule, local_spread
-from nearkin.voting import Floats, Longs
+from nearkin.table.model.vote_rule import Falloff, Rule, local_spread
 
 _KS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 140)
 _CAUTION = 2.5  # holds each setting near its start, against the held-out rows' whole loss

@@ -9,10 +9,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nearkin.arrays import Floats, Longs, Mask
 from nearkin.parameters import number
-from nearkin.voting import Floats, Longs
 
 NO_CLASS = -1
 
@@ -42,7 +41,7 @@ class Calibration(NamedTuple):
         """Return how far each interval reaches from its prediction."""
         return _threshold(self.scores, _checked(coverage)) * (spreads + self.least_spread)
 
-    def sets(self, probabilities: Floats, coverage: float) -> NDArray[np.bool_]:
+    def sets(self, probabilities: Floats, coverage: float) -> Mask:
         """Mark the classes in each row's set. The likeliest is always among them."""
         thresholds = self._class_thresholds(probabilities.shape[1], _checked(coverage))
         likeliest = probabilities == probabilities.max(axis=1, keepdims=True)

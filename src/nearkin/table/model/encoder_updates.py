@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Floats, Longs
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.columns.features import Feature, between_knots, knots_for_constant, look_up
 from nearkin.table.columns.kinds import Levelled
-from nearkin.table.learning.sample import evenly_picked
+from nearkin.table.learning.splines import evenly_picked
 from nearkin.table.model.rows import StoredTable
-from nearkin.voting import Floats, Longs
 
 _MOST_NEW_KNOTS = 8  # at each end of a feature, in one update
 

@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nearkin.arrays import on_host
+from nearkin.arrays import Floats, Longs, on_host
 from nearkin.table.columns.cells import spellings
+from nearkin.table.columns.duplicates import linked, number_copies
 from nearkin.table.columns.inference import infer_kind
 from nearkin.table.columns.kinds import AS_ASKED, Category, Column, Groups, Ignored, UsedColumn
-from nearkin.table.duplicates import linked, number_copies
 from nearkin.table.frames import listed
 from nearkin.table.model.rows import Rows, StoredTable
-from nearkin.voting import Floats, Longs
 
 
 class Grouping(NamedTuple):

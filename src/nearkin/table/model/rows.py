@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from nearkin.table.columns.cells import Mask
+from nearkin.arrays import Floats, Mask
 from nearkin.table.columns.kinds import Column, UsedColumn, in_use, read_columns
 from nearkin.table.frames import Origin
-from nearkin.voting import Floats
 
 
 class Rows(NamedTuple):

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Floats, Longs
 from nearkin.neighbors.groups import nearest_outside
 from nearkin.parallel import block_slices
 from nearkin.search import Index
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.ordering import content_order, number_runs, runs_of_equal
-from nearkin.voting import Floats, Longs
 
 _TIED = 1e-9  # distances this close differ only by rounding
 _BLOCK_VALUES = 1 << 19

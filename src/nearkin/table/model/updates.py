@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from nearkin.arrays import Longs, Mask
 from nearkin.files.stored_columns import without_hidden_values
-from nearkin.table.columns.cells import Mask, distinct, is_blank
+from nearkin.table.columns.cells import distinct, is_blank
+from nearkin.table.columns.duplicates import number_copies
 from nearkin.table.columns.inference import category, coded
 from nearkin.table.columns.kinds import (
     AS_ASKED,
@@ -18,11 +20,9 @@ from nearkin.table.columns.kinds import (
     UsedColumn,
 )
 from nearkin.table.columns.names import names_an_identifier
-from nearkin.table.duplicates import number_copies
 from nearkin.table.frames import listed
 from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.table.ordering import number_equal
-from nearkin.voting import Longs
 
 # Shares of the rows that were learned from. They bound how often a growing model learns again.
 _ENOUGH_ADDED, _ENOUGH_NOVEL = 0.5, 0.02

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin import voting
+from nearkin.arrays import Floats, Longs
 from nearkin.parallel import block_slices
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.model.training_set import HeldOut, TrainingSet, Voters
-from nearkin.table.model.weighting import Rule, local_spread
-from nearkin.voting import Floats, Longs
+from nearkin.table.model.vote_rule import Rule, local_spread
 
 _BLOCK_VALUES = 1 << 22
 

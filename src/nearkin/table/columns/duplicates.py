@@ -12,10 +12,9 @@ import numpy as np
 from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
-from nearkin.table.columns.cells import Mask
+from nearkin.arrays import Floats, Longs, Mask
 from nearkin.table.columns.kinds import Date, Levelled, UsedColumn
 from nearkin.table.ordering import number_equal
-from nearkin.voting import Floats, Longs
 
 _MOST_DISAGREEING = 0.25  # of the sets of equal rows; more are repeated measurements, not copies
 _MOST_TIED = 0.01  # the share of an identifier's values that may repeat another

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin import voting
-from nearkin.voting import Floats
+from nearkin.arrays import Floats
 
 _LEAST_PRIOR = 0.02  # as a share of one voter's: even a crowd that agrees can be wrong
 

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import stats
 from sklearn import metrics
 
-from nearkin.voting import Longs
+from nearkin.arrays import Longs
 
 Scores = dict[str, float | None]
 

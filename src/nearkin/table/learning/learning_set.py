@@ -1,14 +1,13 @@
 """A table as learning sees it: in the order of its content, and with each copy counted once."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nearkin.arrays import Array, Floats, Longs
 from nearkin.table.columns.kinds import UsedColumn
 from nearkin.table.ordering import content_order, runs_of_equal
-from nearkin.voting import Floats, Longs
 
 
 class Training(NamedTuple):
@@ -16,7 +15,7 @@ class Training(NamedTuple):
     column_order: Longs
     class_order: Longs  # the caller's number for each class here; empty for regression
     values: Floats
-    targets: NDArray[Any]  # floats, or class numbers with the commonest first
+    targets: Array  # floats, or class numbers with the commonest first
     weights: Floats  # with a mean of 1
     groups: Longs  # rising from 0; the rows of one are held out together
     repeats: Longs  # how many stored rows each stands for
@@ -41,7 +40,7 @@ class Training(NamedTuple):
 def make_training(
     columns: Sequence[UsedColumn],
     values: Floats,
-    targets: NDArray[Any],
+    targets: Array,
     weights: Floats,
     groups: Longs,
     times: Floats | None = None,

@@ -4,13 +4,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from nearkin.table.columns.cells import Mask
+from nearkin.arrays import Floats, Mask
 from nearkin.table.inspection.novelty import Novelty
 from nearkin.table.learning.tuning import Tuned
 from nearkin.table.model.rows import StoredTable
 from nearkin.table.model.training_set import TrainingSet
 from nearkin.table.model.vote import Vote
-from nearkin.voting import Floats
 
 
 class State(NamedTuple):

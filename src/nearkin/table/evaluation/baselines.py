@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from sklearn import base, dummy, linear_model
 
-from nearkin.table.inspection.scores import Scores, scores_of
+from nearkin.table.evaluation.scores import Scores, scores_of
 
 TRIVIAL = "trivial baseline"
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Floats, Longs
 from nearkin.table.learning.folds import forward_starts
-from nearkin.voting import Floats, Longs
 
 _MOST_LOST = 0.25  # of the earlier rows, to keep the groups of later ones out of training
 

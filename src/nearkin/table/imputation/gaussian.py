@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Floats, Longs
 from nearkin.parallel import block_slices
-from nearkin.voting import Floats, Longs
 
 _CLIP = 5.0
 _STEPS = 8

@@ -7,23 +7,23 @@ import numpy as np
 import pandas as pd
 from sklearn import base
 
+from nearkin.arrays import Floats, Longs
 from nearkin.parameters import COUNT, NONE
 from nearkin.table.columns.kinds import Date, UsedColumn
-from nearkin.table.inspection import scores, splits
-from nearkin.table.inspection.novelty import UnfamiliarWarning
-from nearkin.table.inspection.rivals import (
+from nearkin.table.evaluation import scores, splits
+from nearkin.table.evaluation.baselines import (
     TRIVIAL,
     Labelled,
     leaking_columns,
     results_of,
     rival_results,
 )
-from nearkin.table.inspection.splits import Split
+from nearkin.table.evaluation.splits import Split
+from nearkin.table.inspection.novelty import UnfamiliarWarning
 from nearkin.table.model import updates
 from nearkin.table.model.grouping import Grouping, continued, group_rows, read_times
 from nearkin.table.model.rows import StoredTable
 from nearkin.table.predictor import Predictor
-from nearkin.voting import Floats, Longs
 
 _FEWEST_ROWS = 8
 _SMALL = 2000  # rows; a quarter of fewer gives too rough a score, so all take a turn

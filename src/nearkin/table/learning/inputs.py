@@ -7,13 +7,10 @@ stored with. As a *query* it has the value with its own group left out, as a new
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nearkin.arrays import Floats, Longs, Singles
 from nearkin.table.learning.additive import Additive, fit_additive
-from nearkin.table.learning.sample import Sample
-from nearkin.voting import Floats, Longs
-
-Singles = NDArray[np.float32]
+from nearkin.table.learning.splines import Sample
 
 _MOST_COMBINED = 400  # features in the additive model and the projections
 _MOST_MEANS = 3  # for each category: the shares of the commonest classes

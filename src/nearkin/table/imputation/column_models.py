@@ -5,18 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.table.columns.cells import Mask
+from nearkin.arrays import Floats, Longs, Mask
+from nearkin.table.columns.duplicates import number_copies
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.columns.kinds import Boolean, Category, UsedColumn
-from nearkin.table.duplicates import number_copies
-from nearkin.table.imputation.completing import Completer, correlations
+from nearkin.table.imputation.gaussian import Completer, correlations
+from nearkin.table.learning.learning_set import make_training
 from nearkin.table.learning.plan import Budget, Choices, learn
-from nearkin.table.learning.training import make_training
 from nearkin.table.learning.tuning import Tuned
 from nearkin.table.model.encoder_updates import Update
 from nearkin.table.model.rows import StoredTable
 from nearkin.table.model.vote import Vote, make_vote
-from nearkin.voting import Floats, Longs
 
 _BUDGET = Budget(rows=10_000, folds=2, steps=80, k=70)
 _MOST_PREDICTORS = 48

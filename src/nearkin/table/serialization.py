@@ -20,16 +20,16 @@ from nearkin.table.columns import kinds
 from nearkin.table.columns.encoder import Encoder, table_size
 from nearkin.table.columns.features import Feature
 from nearkin.table.frames import Origin
-from nearkin.table.imputation.completing import Completer
-from nearkin.table.imputation.fillers import Filler
+from nearkin.table.imputation.column_models import Filler
+from nearkin.table.imputation.gaussian import Completer
 from nearkin.table.imputer import Imputer, ImputerState
 from nearkin.table.learning.tuning import Tuned
 from nearkin.table.lookalikes import Lookalikes
+from nearkin.table.migration import from_version_1, with_schema
 from nearkin.table.model.conformal import Calibration
-from nearkin.table.model.migration import from_version_1, with_schema
 from nearkin.table.model.rows import Rows, StoredTable
-from nearkin.table.model.source import Source
-from nearkin.table.model.weighting import Falloff, Rule
+from nearkin.table.model.training_file import Source
+from nearkin.table.model.vote_rule import Falloff, Rule
 from nearkin.table.outliers import OutlierDetector
 from nearkin.table.predictor import Predictor
 from nearkin.table.regressor import Regressor

@@ -3,12 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nearkin.arrays import Array, Floats, Integers, Longs, Singles
 from nearkin.table.columns.encoder import make_features, table_size
 from nearkin.table.columns.features import Feature, look_up
-from nearkin.table.learning.training import Training
-from nearkin.voting import Floats, Longs
+from nearkin.table.learning.learning_set import Training
 
 _CLIP = 5.0
 _REGION = 60  # degrees of longitude on each side of the central meridian
@@ -26,9 +25,9 @@ class Sample(NamedTuple):
     features: list[Feature]
     shapes: list[Shape]  # of the numbers, which come first
     sizes: list[int]  # each feature's number of lines
-    lines: NDArray[np.int32]  # rows x features
-    onward: NDArray[np.float32]
-    targets: NDArray[Any]
+    lines: Integers  # rows x features
+    onward: Singles
+    targets: Array
     classes: int
     weights: Floats
     groups: Longs
@@ -37,7 +36,7 @@ class Sample(NamedTuple):
         by_row = "lines", "onward", "targets", "weights", "groups"
         return self._replace(**{name: getattr(self, name)[rows] for name in by_row})
 
-    def look_up(self, feature: int, table: NDArray[Any]) -> NDArray[Any]:
+    def look_up(self, feature: int, table: Array) -> Array:
         return look_up(table, self.lines[:, feature], self.onward[:, feature])
 
     def outputs(self) -> Floats:

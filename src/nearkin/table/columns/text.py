@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from nearkin.arrays import Floats, Longs, Mask
 from nearkin.files.cells import TEXT
 from nearkin.files.options import Options
 from nearkin.files.schema.batches import Columns
@@ -17,8 +18,7 @@ from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.conversion import convert
 from nearkin.files.schema.inference import gather_evidence, judge, settle
 from nearkin.files.schema.texts import ZONE, Texts
-from nearkin.table.columns.cells import Mask, as_timestamps, distinct, plain
-from nearkin.voting import Floats, Longs
+from nearkin.table.columns.cells import as_timestamps, distinct, plain
 
 MOST_UNREAD = 0.1  # the share of odd cells in text that is still read as numbers or dates
 _TYPED = {"number": Number, "date": datetime.date, "duration": datetime.timedelta}
