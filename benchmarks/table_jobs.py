@@ -17,14 +17,15 @@ def _masked(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.mask(np.random.default_rng(0).random(frame.shape) < 0.15)
 
 
-def _by_scikit(imputer: object, holed: pd.DataFrame) -> pd.DataFrame:
+def _by_scikit(imputer: object, incomplete: pd.DataFrame) -> pd.DataFrame:
     """Impute z-scores and one-hot categories, and turn them back."""
-    numbers, filled = holed.select_dtypes("number"), holed.copy()
+    numbers, filled = incomplete.select_dtypes("number"), incomplete.copy()
     levels = {
-        name: pd.get_dummies(holed[name]) * 1.0 for name in holed.drop(columns=numbers.columns)
+        name: pd.get_dummies(incomplete[name]) * 1.0
+        for name in incomplete.drop(columns=numbers.columns)
     }
     parts = [(numbers - numbers.mean()) / numbers.std()]
-    parts += [each.where(holed[name].notna(), axis=0) for name, each in levels.items()]
+    parts += [each.where(incomplete[name].notna(), axis=0) for name, each in levels.items()]
     found = imputer.fit_transform(np.hstack(parts))
     found = np.split(found, np.cumsum([part.shape[1] for part in parts]), axis=1)
     filled[numbers.columns] = found[0] * numbers.std().to_numpy() + numbers.mean().to_numpy()
@@ -33,10 +34,10 @@ def _by_scikit(imputer: object, holed: pd.DataFrame) -> pd.DataFrame:
     return filled
 
 
-def _fill_error(filled: pd.DataFrame, full: pd.DataFrame, holes: pd.DataFrame) -> float:
+def _fill_error(filled: pd.DataFrame, full: pd.DataFrame, missing: pd.DataFrame) -> float:
     errors = []
     for name, truth in full.items():
-        found, wanted = filled[name][holes[name]], truth[holes[name]]
+        found, wanted = filled[name][missing[name]], truth[missing[name]]
         numeric = truth.dtype.kind in "if"
         errors.append(
             ((found - wanted) ** 2).mean() ** 0.5 / truth.std()
@@ -47,10 +48,10 @@ def _fill_error(filled: pd.DataFrame, full: pd.DataFrame, holes: pd.DataFrame) -
 
 
 def _fill_large() -> tuple[float, float]:
-    holed = _masked(made_up(200_000)[0])
-    nearkin.Imputer().fit_transform(holed[:1000])
+    incomplete = _masked(made_up(200_000)[0])
+    nearkin.Imputer().fit_transform(incomplete[:1000])
     start = time.perf_counter()
-    assert nearkin.Imputer().fit_transform(holed).notna().all(axis=None)
+    assert nearkin.Imputer().fit_transform(incomplete).notna().all(axis=None)
     return time.perf_counter() - start, process_megabytes()
 
 
@@ -63,15 +64,19 @@ def _fill() -> None:
     for name in ("penguins", "breast_cancer", "Boston", "concrete", "HMDA", "OJ", "diamonds"):
         full = tables.load(name)[0].dropna()
         full = full.sample(min(len(full), 4000), random_state=0)
-        holed = _masked(full)
-        usual = {c: v.median() if v.dtype.kind == "f" else v.mode()[0] for c, v in holed.items()}
+        incomplete = _masked(full)
+        usual = {
+            c: v.median() if v.dtype.kind == "f" else v.mode()[0] for c, v in incomplete.items()
+        }
         results = (
-            nearkin.Imputer().fit_transform(holed),
-            _by_scikit(impute.KNNImputer(), holed),
-            _by_scikit(impute.IterativeImputer(random_state=0), holed),
-            holed.fillna(usual),
+            nearkin.Imputer().fit_transform(incomplete),
+            _by_scikit(impute.KNNImputer(), incomplete),
+            _by_scikit(impute.IterativeImputer(random_state=0), incomplete),
+            incomplete.fillna(usual),
         )
-        measuring.print_row(name, *(f"{_fill_error(r, full, holed.isna()):.3f}" for r in results))
+        measuring.print_row(
+            name, *(f"{_fill_error(r, full, incomplete.isna()):.3f}" for r in results)
+        )
 
 
 def _flag() -> None:

@@ -10,12 +10,32 @@ from nearkin.files.archive import read_archive
 def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
     """Open an index or a table model that `save` wrote. No code in the file is run.
 
-    A file does not record where its model ran. `device` says where it is to run now.
+    Parameters
+    ----------
+    path : str or path
+        The model file.
+    device : str, default "cpu"
+        Where the model is to search now. A file does not record where it ran.
+
+    Returns
+    -------
+    Index, Classifier, Regressor, Imputer, OutlierDetector or Lookalikes
+        Whichever was saved, with its stored rows.
 
     Raises
     ------
     ValueError
         If the file is truncated, altered, not a model file, or from a newer nearkin.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import nearkin
+    >>> model = nearkin.Classifier(1).fit([[1], [2], [8], [9]], ["low", "low", "high", "high"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     model.save(f"{folder}/sizes.nearkin")
+    ...     nearkin.load(f"{folder}/sizes.nearkin").predict([[8]]).tolist()
+    ['high']
     """
     device = check_device(device)
     with read_archive(path) as contents:
@@ -23,6 +43,6 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
             from nearkin.search import Index
 
             return Index.from_contents(contents, device)
-        from nearkin.table.serialization import load_model
+        from nearkin.table.loading import load_model
 
         return load_model(contents, device)

@@ -197,7 +197,7 @@ def test_typed_columns_are_whole_in_formats_that_lack_their_types(run):
     assert (cells["day"].day, cells["took"]) == (6, datetime.timedelta(hours=100))
 
 
-def test_impute_fills_only_holes_and_spells_them_as_the_column_does(run):
+def test_impute_fills_only_missing_cells_and_spells_them_as_the_column_does(run):
     rows = [[f"{n},5%", f"{n * 3} €", "Na" if n % 2 else "K", n % 5 or "none"] for n in range(60)]
     rows[7][0], rows[9][1] = "", "-"
     put("t.csv", "rate,price,ion,children", rows, ";")

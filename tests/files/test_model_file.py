@@ -112,7 +112,7 @@ def test_rows_come_back_as_they_were_given(tmp_path):
         rows = nearkin.load(tmp_path / "model").explain(given[:1])[0].rows
         assert rows[:1].equals(given[:1])
     nearkin.Lookalikes().fit(frame).save(tmp_path / "model")
-    pd.testing.assert_frame_equal(nearkin.load(tmp_path / "model")._state.table.rows.frame, frame)
+    pd.testing.assert_frame_equal(nearkin.load(tmp_path / "model").state_.table.rows.frame, frame)
 
 
 def resealed(whole, name, change):

@@ -176,7 +176,7 @@ def test_row_numbers_left_by_a_filter_do_not_clash_but_named_labels_may(rng):
 def test_a_failed_update_changes_nothing(homes):
     frame, price = homes
     model = Regressor().fit(frame, price)
-    state = model._state
+    state = model.state_
     for update in (
         lambda: model.partial_fit(frame.assign(area="big"), price),
         lambda: model.partial_fit(frame.assign(state="ruined"), price),
@@ -186,7 +186,7 @@ def test_a_failed_update_changes_nothing(homes):
     ):
         with pytest.raises(ValueError, match=r"big|ruined|missing|nobody|every row"):
             update()
-    assert model._state is state
+    assert model.state_ is state
 
 
 @pytest.mark.parametrize("name", ["Classifier", "Imputer", "OutlierDetector", "Lookalikes"])

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
 from nearkin import Classifier, Regressor
+from nearkin.table.columns.duplicates import connected_rows, number_copies
 from nearkin.table.columns.kinds import Number
-from nearkin.table.columns.duplicates import linked, number_copies
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearkin.UnfamiliarWarning")
 
@@ -87,7 +87,7 @@ def test_linking_matches_a_naive_closure(pairs):
     together = np.eye(len(pairs), dtype=bool)
     for own in labels:
         together |= (own == own[:, None]) & (own >= 0)
-    numbers = linked(list(labels))
+    numbers = connected_rows(list(labels))
     assert_array_equal(numbers == numbers[:, None], np.linalg.matrix_power(together, len(pairs)))
 
 

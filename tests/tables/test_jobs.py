@@ -14,15 +14,15 @@ from nearkin import Classifier, Imputer, Lookalikes, OutlierDetector, Regressor
 
 
 @pytest.fixture
-def holed(rng, homes):
+def incomplete(rng, homes):
     full = homes[0].assign(price=homes[1].astype("f4"), garden=homes[0].garden.astype("boolean"))
-    holes = rng.random(full.shape) < 0.1
-    holes[:, :2] = False
-    return full, full.mask(holes).astype(full.dtypes)
+    missing = rng.random(full.shape) < 0.1
+    missing[:, :2] = False
+    return full, full.mask(missing).astype(full.dtypes)
 
 
-def test_the_imputer_keeps_types_and_cells_and_fills_with_real_values(holed):
-    full, frame = holed
+def test_the_imputer_keeps_types_and_cells_and_fills_with_real_values(incomplete):
+    full, frame = incomplete
     before, filled = frame.copy(), Imputer().fit_transform(frame)
     pd.testing.assert_frame_equal(frame, before)
     pd.testing.assert_frame_equal(filled.mask(frame.isna()), frame)
@@ -34,8 +34,8 @@ def test_the_imputer_keeps_types_and_cells_and_fills_with_real_values(holed):
     assert (filled.area - full.area).abs().sum() < 0.6 * median_error
 
 
-def test_the_imputer_on_polars_arrays_and_columns_that_were_whole(holed):
-    full, frame = holed
+def test_the_imputer_on_polars_arrays_and_columns_that_were_whole(incomplete):
+    full, frame = incomplete
     table = pl.from_pandas(frame[["area", "rooms", "town", "garden", "sold", "price"]])
     filled = Imputer().fit_transform(table)
     assert filled.schema == table.schema
@@ -77,8 +77,8 @@ def test_the_imputer_keeps_ordered_and_sparse_dtypes():
     assert filled.spent[2] == pytest.approx(2.9, abs=0.1)
 
 
-def test_donors_give_the_filled_value_and_are_not_near_empty(holed):
-    _, frame = holed
+def test_donors_give_the_filled_value_and_are_not_near_empty(incomplete):
+    _, frame = incomplete
     frame.loc["h1", frame.columns.drop(["id", "address", "area"])] = None
     frame.loc["h1", "area"] = 90.0
     model = Imputer().fit(frame)
@@ -141,17 +141,17 @@ def test_lookalikes_obey_weights_and_filters(homes):
     assert len(Lookalikes().fit(frame[:3]).find(k=9)[0].neighbors) == 2
 
 
-def test_an_audit_finds_flipped_labels_and_twins_that_disagree(graded):
+def test_an_audit_finds_flipped_labels_and_duplicates_that_disagree(graded):
     frame, labels = graded
     flipped = labels.where(np.arange(400) % 10 > 0, labels.map({"dear": "cheap", "cheap": "dear"}))
-    twin = frame[1:2].set_axis(["twin"]).assign(id=4999)
-    other = pd.Series(["dear" if labels.iloc[1] == "cheap" else "cheap"], ["twin"])
-    report = Classifier().fit(pd.concat([frame, twin]), pd.concat([flipped, other])).audit()
+    duplicate = frame[1:2].set_axis(["duplicate"]).assign(id=4999)
+    other = pd.Series(["dear" if labels.iloc[1] == "cheap" else "cheap"], ["duplicate"])
+    report = Classifier().fit(pd.concat([frame, duplicate]), pd.concat([flipped, other])).audit()
     wrong = report.row.isin(frame.index[::10])
     assert wrong[:40].mean() > 0.7
     assert report.contradicted[:30].all()
     assert report.shapley[wrong].mean() < 0 < report.shapley[~wrong].mean()
-    assert set(report.row[report.conflicting_duplicate]) == {"h1", "twin"}
+    assert set(report.row[report.conflicting_duplicate]) == {"h1", "duplicate"}
 
 
 def test_an_audit_leaves_a_rows_group_out_of_its_prediction():

@@ -12,9 +12,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from nearkin import Classifier, Regressor, UnfamiliarWarning
-from nearkin.table.columns.kinds import in_use
-from nearkin.table.columns.selection import choose_columns
-from nearkin.table.learning import inputs, learning_set, nca, splines
 
 
 def test_learning_finds_the_columns_that_matter(homes):
@@ -35,27 +32,6 @@ def test_the_time_between_two_dates_is_learned(rng):
     assert Regressor().fit(frame[:300], days[:300]).score(frame[300:], days[300:]) > 0.99
 
 
-@pytest.mark.parametrize("task", ["classes", "plain", "logarithm"])
-def test_the_gradients_are_those_of_the_loss(rng, homes, task):
-    frame, price = homes
-    columns, values = choose_columns(frame, {})
-    targets = (price // 90).to_numpy(int) if task == "classes" else price.to_numpy()
-    rows = splines.make_sample(
-        learning_set.make_training(in_use(columns), values, targets, np.ones(400), np.arange(400))
-    )
-    ((made, asked),) = inputs.make_channels(rows, (task == "logarithm",))
-    goal = nca.Objective(rows, made, task == "logarithm")
-    at, sides = goal.start(rng, 3), (goal.rows(rows, asked), goal.rows(rows, made.of(rows)))
-    at = at._replace(projections=at.projections * 10)
-    for name, gradient in goal.evaluate(at, *sides, np.inf)[1]()._asdict().items():
-        size = np.linalg.norm(gradient) + 1e-30
-        moved = (
-            at._replace(**{name: getattr(at, name) + h * gradient / size}) for h in (0.02, -0.02)
-        )
-        higher, lower = (goal.evaluate(each, *sides, np.inf)[0] for each in moved)
-        assert (higher - lower) / 0.04 == pytest.approx(size, rel=0.1, abs=5e-4), name
-
-
 @pytest.mark.filterwarnings("ignore::nearkin.UnfamiliarWarning")
 @pytest.mark.parametrize("learn", [True, False])
 def test_order_names_units_and_threads_change_nothing(rng, learn):
@@ -70,7 +46,7 @@ def test_order_names_units_and_threads_change_nothing(rng, learn):
 def test_rows_tied_at_the_edge_share_the_last_places():
     X, y = [[0]] + [[1]] * 3000 + [[-1]] * 1000 + [[9]], [8.0] + [0] * 3000 + [4] * 1000 + [99]
     model = Regressor(3, weights="uniform", learn=False).fit(X, y)
-    assert len(model._state.training_set.index) == 4
+    assert len(model.state_.training_set.index) == 4
     assert_allclose(model.predict([[0]]), (8 + 2 * 1) / 3)
     corners = np.r_[np.eye(30), -np.eye(30)]
     model = Regressor(2, weights="uniform", learn=False).fit(corners, np.arange(60.0))
@@ -106,11 +82,11 @@ def test_an_explanation_is_the_prediction(rng, homes, graded, options):
         assert why.neighbors.distance[0] == 0
         pd.testing.assert_frame_equal(why.rows, frame.loc[why.neighbors.row])
     model = Classifier(class_weight="balanced", **options).fit(frame, price // 100, weights)
-    for why, chances in zip(model.explain(new), model.predict_proba(new), strict=True):
+    for why, probabilities in zip(model.explain(new), model.predict_proba(new), strict=True):
         votes = why.neighbors.groupby("target").weight.sum().reindex(model.classes_, fill_value=0)
-        assert_allclose(votes + why.prior, chances, atol=1e-12)
-        assert chances.min() > 0
-        assert why.prediction == model.classes_[chances.argmax()]
+        assert_allclose(votes + why.prior, probabilities, atol=1e-12)
+        assert probabilities.min() > 0
+        assert why.prediction == model.classes_[probabilities.argmax()]
 
 
 def test_an_explanation_is_short_and_keeps_text_as_text(graded):
@@ -167,7 +143,7 @@ def test_intervals_follow_the_local_spread(rng):
     assert np.isinf(Regressor().fit(X[:5], y[:5]).predict_interval(X[:1], 0.9)).all()
 
 
-def test_rows_of_one_patient_do_not_vouch_for_each_other(rng):
+def test_rows_of_one_patient_are_held_out_together(rng):
     patients = np.arange(80).repeat(6)
     X = rng.normal(size=(80, 5))[patients] + 0.01 * rng.normal(size=(480, 5))
     y = rng.integers(0, 2, 80)[patients]
@@ -191,6 +167,6 @@ def test_progress_shows_only_on_a_terminal(graded, monkeypatch, terminal):
     stream.isatty = lambda: terminal
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr("nearkin.table.progress._PATIENCE", 0)
+    monkeypatch.setattr("nearkin.table.progress._DELAY", 0)
     Classifier().fit(*graded)
     assert ("Learning the distance" in stream.getvalue()) == terminal

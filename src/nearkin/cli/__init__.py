@@ -11,14 +11,13 @@ from nearkin.cli import (
     evaluate,
     explain,
     explore,
-    fit,
-    grow,
     impute,
+    model_file,
     outliers,
     predict,
     similar,
 )
-from nearkin.cli.options import say, with_groups
+from nearkin.cli.options import say, with_option_groups
 
 app = typer.Typer(
     help="Predict from a table by its most similar rows, and show them.",
@@ -28,18 +27,18 @@ app = typer.Typer(
 )
 for _command in (
     evaluate.evaluate,
-    fit.fit,
+    model_file.fit,
     predict.predict,
     explain.explain,
     similar.similar,
     impute.impute,
     outliers.outliers,
     audit.audit,
-    grow.add,
-    grow.remove,
+    model_file.add,
+    model_file.remove,
     explore.explore,
 ):
-    app.command()(with_groups(_command))
+    app.command()(with_option_groups(_command))
 
 
 def main() -> None:

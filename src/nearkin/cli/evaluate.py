@@ -7,38 +7,23 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from nearkin.cli.options import (
-    AsJson,
-    Folds,
-    Input,
-    Learning,
-    ReportFile,
-    Seed,
-    TableFile,
-    check_apart,
-    show,
-)
+from nearkin.cli import options
+from nearkin.cli.options import InputOptions, ModelOptions, check_apart, show
 from nearkin.files.text import printable
-from nearkin.table.evaluation.wording import (
-    latest_text,
-    left_out_text,
-    score_text,
-    separate_latest,
-    with_spread,
-)
+from nearkin.table.evaluation import wording
 
-_MOST_LISTED, _MOST_CLASSES = 10, 12
+_MOST_COLUMNS, _MOST_CLASSES, _WIDEST_CELL = 10, 12, 30  # to fit a screen; --json has everything
 
 
 def evaluate(
-    table: TableFile,
-    learning: Learning,
-    reading: Input,
+    table: options.TableFile,
+    learning: ModelOptions,
+    reading: InputOptions,
     test: Annotated[str | None, Option(metavar="FILE", help="Score on this table.")] = None,
-    folds: Folds = None,
-    seed: Seed = 0,
-    as_json: AsJson = False,
-    output: ReportFile = None,
+    folds: options.Folds = None,
+    seed: options.Seed = 0,
+    as_json: options.AsJson = False,
+    output: options.ReportFile = None,
 ) -> None:
     """Score the model on held-out rows, beside plain models.
 
@@ -46,7 +31,7 @@ def evaluate(
     """
     from nearkin.cli import models, tables
     from nearkin.table.evaluation import report as evaluation
-    from nearkin.table.evaluation.baselines import Labelled
+    from nearkin.table.evaluation.baselines import LabelledRows
 
     if output:
         check_apart(output, table, test)
@@ -63,50 +48,48 @@ def evaluate(
     else:
         model.fit(X, y, groups=groups, time=time)
         (other,) = tables.read_new(model, test, reading, whole=True, target=y.name)
-        asked, truth = models.labelled(other, y.name)
-        truth = models.as_classes(truth, model.classes_) if hasattr(model, "classes_") else truth
-        train, held = Labelled(X, y), Labelled(asked, truth)
-        report = evaluation.evaluate_on(model, train, held, groups, seed)
+        held_out = LabelledRows(*models.labelled_for(model, other, y.name))
+        report = evaluation.evaluate_on(model, LabelledRows(X, y), held_out, groups, seed)
     report = {"target": y.name} | report
-    show(
-        json.dumps(report, indent=2) if as_json else "\n".join(map(printable, _lines(report))),
-        output,
-    )
+    text = json.dumps(report, indent=2) if as_json else "\n".join(map(printable, _lines(report)))
+    show(text, output)
 
 
-def _grid(corner: str, rows: dict[Any, dict[Any, Any]]) -> Iterator[str]:
-    def cell(value: Any) -> str:
-        return score_text(value) if isinstance(value, float | None) else printable(value)[:30]
+def _grid(corner: str, rows: dict[Any, dict[Any, Any]]) -> list[str]:
+    """Lay out a table as plain lines, the same in any terminal and in a file."""
+    from rich import console, table, text
 
-    lines = [
-        [corner, *next(iter(rows.values()))],
-        *([name, *row.values()] for name, row in rows.items()),
-    ]
-    texts = [list(map(cell, line)) for line in lines]
-    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    yield ""
-    for first, *rest in texts:
-        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+    def cell(value: object) -> text.Text:  # Rich reads no markup in a `Text`
+        if isinstance(value, float | None):
+            return text.Text(wording.score_text(value))
+        return text.Text(printable(value)[:_WIDEST_CELL])
+
+    headers = [table.Column(cell(name), justify="right") for name in next(iter(rows.values()))]
+    grid = table.Table(table.Column(cell(corner)), *headers, box=None, pad_edge=False)
+    for name, row in rows.items():
+        grid.add_row(cell(name), *map(cell, row.values()))
+    rendered = console.Console(width=10_000).render_lines(grid, pad=False)  # so that nothing wraps
+    return ["", *("".join(segment.text for segment in line) for line in rendered)]
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield report["split"]["description"]
     yield f"The nearest {report['k']} rows vote (k). After ± is a score's standard error."
-    yield from _grid("Model", with_spread(report))
-    if latest := separate_latest(report):
-        yield from ("", latest_text(latest))
-        yield from _grid("Model", with_spread(latest))
+    yield from _grid("Model", wording.with_errors(report))
+    if latest := wording.separate_latest(report):
+        yield from ("", wording.latest_text(latest))
+        yield from _grid("Model", wording.with_errors(latest))
     if classes := report.get("classes"):
         yield from _grid("Class", classes)
         if len(classes) <= _MOST_CLASSES:
             counts = zip(classes, report["confusion"], strict=True)
-            rows = {name: dict(zip(classes, line, strict=True)) for name, line in counts}
+            rows = {name: dict(zip(classes, row, strict=True)) for name, row in counts}
             yield from _grid("Confusion: true \\ predicted", rows)
         else:
             yield "The confusion matrix is too wide to print; --json has it."
-    top = list(report["importances"].items())[:_MOST_LISTED]
+    top = list(report["importances"].items())[:_MOST_COLUMNS]
     yield from _grid("Column", {name: {"importance": f"{share:.0%}"} for name, share in top})
-    notes = [left_out_text(*pair) for pair in report["left_out"].items()]
+    notes = [wording.left_out_text(*pair) for pair in report["left_out"].items()]
     notes += [f"In {name!r}: {note}." for name, note in report["notes"].items()]
     notes += [
         f"Possible leak: {name!r} alone all but gives the target. If it is not known beforehand, "

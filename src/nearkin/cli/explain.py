@@ -1,32 +1,21 @@
 """`nearkin explain`."""
 
 import json
-from typing import Any
 
-from nearkin.cli.options import (
-    AsJson,
-    Input,
-    Learning,
-    Lines,
-    NewFile,
-    ReportFile,
-    SourceFile,
-    check_apart,
-    say,
-    show,
-)
+from nearkin.cli import options
+from nearkin.cli.options import InputOptions, ModelOptions, check_apart, say, show
 
-_BY_DEFAULT = 10
+_BY_DEFAULT = 10  # rows; each takes about ten lines of the screen
 
 
 def explain(
-    source: SourceFile,
-    new: NewFile,
-    learning: Learning,
-    reading: Input,
-    lines: Lines = None,
-    as_json: AsJson = False,
-    output: ReportFile = None,
+    source: options.SourceFile,
+    new: options.NewFile,
+    learning: ModelOptions,
+    reading: InputOptions,
+    lines: options.Lines = None,
+    as_json: options.AsJson = False,
+    output: options.ReportFile = None,
 ) -> None:
     """Show the stored rows behind the predictions for NEW. Rows go by their line in the file.
 
@@ -44,17 +33,7 @@ def explain(
         asked = asked[:_BY_DEFAULT]
     pairs = zip(asked.index, model.explain(asked), strict=True)
     if as_json:
-        show("\n".join(json.dumps(_plain(*pair), default=str) for pair in pairs), output)
+        records = ({"row": line} | why.to_dict() for line, why in pairs)
+        show("\n".join(json.dumps(record, default=str) for record in records), output)
     else:
         show("\n\n".join(f"Line {line}. {why}" for line, why in pairs), output)
-
-
-def _plain(line: int, why: Any) -> dict[str, Any]:
-    return {
-        "row": line,
-        "prediction": getattr(why.prediction, "item", lambda: why.prediction)(),
-        "unfamiliar": why.unfamiliar,
-        "prior": None if why.prior is None else why.prior.tolist(),
-        "differences": {str(name): share for name, share in why.differences.items()},
-        "neighbors": why._neighbors().to_dict("records"),
-    }

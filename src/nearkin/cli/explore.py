@@ -5,12 +5,20 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nearkin.cli.options import Folds, Input, Learning, Seed, check_apart, check_text_output, say
+from nearkin.cli.options import (
+    Folds,
+    InputOptions,
+    ModelOptions,
+    Seed,
+    check_apart,
+    check_text_output,
+    say,
+)
 
 
 def explore(
-    learning: Learning,
-    reading: Input,
+    learning: ModelOptions,
+    reading: InputOptions,
     table: Annotated[
         str | None, Argument(metavar="[TABLE]", help="By default, a small set for teaching.")
     ] = None,

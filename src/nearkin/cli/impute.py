@@ -1,11 +1,15 @@
 """`nearkin impute`."""
 
 import nearkin
-from nearkin.cli.options import Ignored, Input, Output, TableFile, Used, say
+from nearkin.cli.options import Ignored, InputOptions, OutputOptions, TableFile, Used, say
 
 
 def impute(
-    table: TableFile, writing: Output, reading: Input, ignore: Ignored = None, use: Used = None
+    table: TableFile,
+    writing: OutputOptions,
+    reading: InputOptions,
+    ignore: Ignored = None,
+    use: Used = None,
 ) -> None:
     """Write TABLE with its missing cells filled from similar rows.
 

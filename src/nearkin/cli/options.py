@@ -15,6 +15,9 @@ from typer import Argument, BadParameter, Option
 from nearkin.files.options import Options
 from nearkin.files.text import printable
 
+_NAMED_DELIMITERS: dict[str | None, str] = {"tab": "\t", r"\t": "\t", "space": " "}
+_TABLE_SUFFIXES = ".csv .tsv .xlsx .xls .ods .parquet .feather .arrow .gz .zip"
+
 
 class Task(StrEnum):
     classification = "classification"
@@ -62,7 +65,7 @@ def one_column(help_text: str) -> Any:
 
 
 @dataclasses.dataclass
-class Learning:
+class ModelOptions:
     target: Annotated[list[str] | None, one_column("The column to predict.")] = None
     task: Annotated[Task | None, Option(help="Overrule the task inferred from the target.")] = None
     group: Annotated[
@@ -81,7 +84,7 @@ class Learning:
 
 
 @dataclasses.dataclass
-class Input:
+class InputOptions:
     no_header: Annotated[bool, Option("--no-header", help="The file has no column names.")] = False
     header_line: Annotated[int | None, Option(min=1, help="The line that the names are on.")] = None
     sheet: Annotated[str | None, Option(help="A workbook's sheet: its name or number.")] = None
@@ -104,9 +107,7 @@ class Input:
             header=self.header_line or not self.no_header,
             sheet=self.sheet,
             encoding=self.encoding,
-            delimiter={"tab": "\t", r"\t": "\t", "space": " "}.get(
-                self.delimiter or "", self.delimiter
-            ),
+            delimiter=_NAMED_DELIMITERS.get(self.delimiter, self.delimiter),
             decimal=self.decimal,
             dates=self.dates,
             missing=self.missing or (),
@@ -116,7 +117,7 @@ class Input:
 
 
 @dataclasses.dataclass
-class Output:
+class OutputOptions:
     output: Annotated[
         Path | None,
         Option(
@@ -133,7 +134,7 @@ class Output:
         """None stands for standard output."""
         return None if str(self.output) == "-" else self.output
 
-    def check(self, *inputs: Any) -> None:
+    def check(self, *inputs: str | None) -> None:
         """Refuse a bad destination before the work, not after it."""
         from nearkin.files.writing import format_of
 
@@ -160,9 +161,8 @@ def show(text: str, output: Path | None) -> None:
     if output is None:
         print(text)
         return
-    check_text_output(
-        output, "This result is no table. Write it to .txt or, with --json, to .json."
-    )
+    message = "This result is no table. Write it to .txt or, with --json, to .json."
+    check_text_output(output, message)
     with replacing(output) as file:
         file.write(f"{text}\n".encode())
 
@@ -177,7 +177,7 @@ def check_text_output(output: Path, message: str) -> None:
         raise ValueError(f"{output} is a model file. Write to another file.")
 
 
-def check_model_output(output: Path, *inputs: Any) -> None:
+def check_model_output(output: Path, *inputs: str | None) -> None:
     """Refuse to write a model over anything but another model."""
     from nearkin.files.archive import is_archive
 
@@ -190,41 +190,36 @@ def check_model_output(output: Path, *inputs: Any) -> None:
 
 
 def _names_a_table(path: Path) -> bool:
-    workbooks, columnar = (".xlsx", ".xls", ".ods"), (".parquet", ".feather", ".arrow")
-    return path.suffix.lower() in (".csv", ".tsv", *workbooks, *columnar, ".gz", ".zip")
+    return path.suffix.lower() in _TABLE_SUFFIXES.split()
 
 
-def check_apart(output: Path, *inputs: Any) -> None:
+def check_apart(output: Path, *inputs: str | None) -> None:
     for given in filter(None, inputs):
         known = os.fstat(0) if given == "-" else os.stat(given)
         if output.exists() and os.path.samestat(output.stat(), known):
             raise ValueError(f"{output} is also an input. Write to another file.")
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of a group, and hand the command the group as one argument."""
-    given = inspect.signature(command).parameters
-    groups = {
-        name: p.annotation for name, p in given.items() if p.annotation in (Learning, Input, Output)
-    }
-    parameters = [
-        parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for name, own in given.items()
-        for parameter in (
-            inspect.signature(groups[name]).parameters.values() if name in groups else [own]
-        )
-    ]
+    parameters: list[inspect.Parameter] = []
+    groups = {}
+    for name, own in inspect.signature(command).parameters.items():
+        if own.annotation in (ModelOptions, InputOptions, OutputOptions):
+            groups[name] = own.annotation
+            parameters += inspect.signature(own.annotation).parameters.values()
+        else:
+            parameters.append(own)
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
 
     @functools.wraps(command)
     def call(**arguments: Any) -> None:
-        gathered = {
-            name: group(
-                **{field.name: arguments.pop(field.name) for field in dataclasses.fields(group)}
+        for name, group in groups.items():
+            arguments[name] = group(
+                *(arguments.pop(each.name) for each in dataclasses.fields(group))
             )
-            for name, group in groups.items()
-        }
         try:
-            command(**arguments, **gathered)
+            command(**arguments)
             sys.stdout.flush()
         except BrokenPipeError:  # the reader has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

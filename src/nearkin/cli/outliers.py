@@ -6,25 +6,25 @@ from typing import Annotated
 from typer import Option
 
 import nearkin
-from nearkin.cli.options import Ignored, Input, Output, TableFile, Used, say
+from nearkin.cli.options import Ignored, InputOptions, OutputOptions, TableFile, Used, say
 
-_MOST_EXPLAINED = 1000
-_NOTABLE = 0.15  # a column's share of the distance
+_MOST_EXPLAINED = 1000  # rows; explaining one costs far more than scoring it
+_NOTABLE = 0.15  # share of the distance; below it, only the leading column is named
 
 
-class Method(StrEnum):
+class OutlierMethod(StrEnum):
     distance = "distance"
     local = "local"
 
 
 def outliers(
     table: TableFile,
-    writing: Output,
-    reading: Input,
+    writing: OutputOptions,
+    reading: InputOptions,
     top: Annotated[int | None, Option(min=1, help="Write only this many rows.")] = None,
     method: Annotated[
-        Method, Option(help="Local compares a row with its neighbours.")
-    ] = Method.distance,
+        OutlierMethod, Option(help="Local compares a row with its neighbours.")
+    ] = OutlierMethod.distance,
     ignore: Ignored = None,
     use: Used = None,
 ) -> None:
@@ -46,14 +46,11 @@ def outliers(
     ours = pd.DataFrame({"row": given.values.index, "score": model.scores_, "outlier": flags})
     ours = ours.sort_values("score", kind="stable")[:top]
     explained = ours.index[: min(max(flags.sum(), top or 10), _MOST_EXPLAINED)]
-    reasons = [
-        "; ".join(
-            name
-            for at, (name, share) in enumerate(why.differences.items())
-            if share > _NOTABLE or not at
-        )
-        for why in model.explain(given.values.iloc[explained])
-    ]
+    reasons = []
+    for why in model.explain(given.values.iloc[explained]):
+        shares = why.differences
+        notable = [name for name, share in shares.items() if share > _NOTABLE]
+        reasons.append("; ".join(notable or list(shares)[:1]))
     ours["odd_columns"] = pd.Series(reasons, explained, "str")
     writing.write([beside(tables.to_write(given, ours.index, typed=writing.is_typed), ours)])
     say(f"{flags.sum():,} of {len(flags):,} rows are outliers. A lower score is odder.")

@@ -1,18 +1,19 @@
 """`nearkin similar`."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import nearkin
-from nearkin.cli.options import Ignored, Input, Lines, Output, TableFile, Used, say
+from nearkin.cli.options import Ignored, InputOptions, Lines, OutputOptions, TableFile, Used, say
 from nearkin.files.text import find_column
 
 
 def similar(
     table: TableFile,
-    writing: Output,
-    reading: Input,
+    writing: OutputOptions,
+    reading: InputOptions,
     new: Annotated[
         str | None, Argument(metavar="[NEW]", help="Rows to match. By default, TABLE's own.")
     ] = None,
@@ -61,25 +62,27 @@ def similar(
             say(f"{new} lacks {listed(absent)}, so rows are compared on the other columns.")
             columns |= dict.fromkeys(absent, "ignored")
     asked = tables.pick(stored if new is None else other, lines)
-    model = nearkin.Lookalikes(
-        weights={name: float(each) for name, each in weights.items()}, columns=columns
-    ).fit(stored.values)
+    factors = {name: float(text) for name, text in weights.items()}
+    model = nearkin.Lookalikes(weights=factors, columns=columns).fit(stored.values)
     models.say_left_out(model)
-    found = model.find(k=k, where=wanted, **{"rows": asked.index} if new is None else {"X": asked})
-    counts = [len(why._positions) for why in found]
-    positions = np.concatenate([np.empty(0, int), *(why._positions for why in found)])
+    if new is None:
+        found = model.find(k=k, rows=asked.index, where=wanted)
+    else:
+        found = model.find(asked, k, where=wanted)
+    counts = [len(why.positions) for why in found]
+    positions = np.concatenate([np.empty(0, int), *(why.positions for why in found)])
     block = tables.to_write(stored, positions, typed=writing.is_typed)
     ours = {
         "query_row": asked.index.repeat(counts),
         "row": stored.values.index[positions],
-        "distance": np.concatenate([np.empty(0), *(why._distances for why in found)]),
+        "distance": np.concatenate([np.empty(0), *(why.distances for why in found)]),
     }
     writing.write([beside(block, pd.DataFrame(ours), first=True)])
     if wanted and not any(counts):
         say("No row matches --where.")
 
 
-def _pairs(given: list[str] | None, columns: Any) -> dict[Any, list[str]]:
+def _pairs(given: list[str] | None, columns: Iterable[str]) -> dict[Any, list[str]]:
     pairs: dict[Any, list[str]] = {}
     for pair in given or ():
         name, sign, value = pair.partition("=")

@@ -9,43 +9,45 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearkin.cli.options import Input, say
+from nearkin.cli.options import InputOptions, say
 from nearkin.files.cells import TEXT, is_text, with_columns
 from nearkin.files.schema.batches import CellError, Columns
 from nearkin.files.tables import Expected, Table, read_blocks, read_whole
 from nearkin.files.text import find_column
 from nearkin.files.writing import Block
-from nearkin.table.columns.text import Written
+from nearkin.table.columns.text import TextCells
 from nearkin.table.model.training_file import expected_schema
+from nearkin.table.predictor import Predictor
 
 _ONE_POINT = r"^([^.,]*[0-9])[.]([0-9]{3}[^.,]*)$"
 
 
-def read(path: str, reading: Input) -> Table:
+def read(path: str, reading: InputOptions) -> Table:
     table = read_whole(path, reading.options(), say)
     if table.values.empty:
         raise ValueError(f"{path} has column names, but no rows.")
     # Text stays text, where a model would take such strings for values; but months are dates.
     asked = {find_column(name, table.values) for name in reading.text or ()}
     for name, schema in table.schema.items():
-        written = schema.kind == "text" and Written.of(table.values[name]).schema()
+        written = schema.kind == "text" and TextCells.of(table.values[name]).schema()
         if written and (written.kind != "date" or name in asked):
             table.values[name] = table.values[name].astype("category")
     return table
 
 
-def stored_frame(model: Any) -> pd.DataFrame:
-    return model._fitted().table.rows.frame
-
-
 def read_new(
-    model: Any, path: str, reading: Input, *, whole: bool = False, target: Any = None
+    model: Predictor,
+    path: str,
+    reading: InputOptions,
+    *,
+    whole: bool = False,
+    target: str | None = None,
 ) -> Iterator[Table]:
     """Read the model's columns, and any `target`, under the schema of its training table."""
-    stored = model._fitted().table
-    schema = expected_schema(stored, getattr(model, "source_", None), target, displayed=whole)
+    stored = model.state_.table
+    schema = expected_schema(stored, model.source_, target, displayed=whole)
     expected = Expected(schema, every_row=target is None)
-    needed = [str(column.name) for column in stored.used] + [target] * (target is not None)
+    needed = [str(column.name) for column in stored.used] + ([] if target is None else [target])
     names = {str(column.name): column.name for column in stored.columns}
     given = path, reading.options(), say, expected
     for table in [read_whole(*given)] if whole else read_blocks(*given):
@@ -55,10 +57,9 @@ def read_new(
             except ValueError as error:
                 raise ValueError(f"{path} lacks a training column. {error}") from None
         values = table.values.rename(columns=names)
-        plain = stored.rows.origin.library == "array"
-        yield table._replace(
-            values=values.reindex(columns=list(names.values())) if plain and not target else values
-        )
+        if stored.rows.origin.is_array and not target:  # its columns go by position
+            values = values.reindex(columns=list(names.values()))
+        yield table._replace(values=values)
 
 
 def to_write(table: Table, rows: Any = None, *, typed: bool = False) -> Block:
@@ -97,6 +98,8 @@ def pick(table: Table, lines: list[int] | None) -> pd.DataFrame:
     """Return the values on these lines, or all of them."""
     index = table.values.index
     if absent := [line for line in lines or () if line not in index]:
-        span = f"They run from line {index[0]} to {index[-1]}." if len(index) else "There are none."
-        raise ValueError(f"No row is on line {absent[0]}. {span}")
+        extent = (
+            f"They run from line {index[0]} to {index[-1]}." if len(index) else "There are none."
+        )
+        raise ValueError(f"No row is on line {absent[0]}. {extent}")
     return table.values.loc[lines] if lines else table.values

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 
 from nearkin.arrays import Longs
 from nearkin.explore.report import report_html
@@ -21,9 +22,10 @@ from nearkin.table.classifier import Classifier
 from nearkin.table.columns.inference import looks_like_classes
 from nearkin.table.evaluation.report import evaluate
 from nearkin.table.frames import as_frame
+from nearkin.table.predictor import Predictor
 from nearkin.table.regressor import Regressor
 
-_MOST_ROWS, _MOST_COLUMNS = 20_000, 20
+_MOST_ROWS, _MOST_COLUMNS = 20_000, 20  # the page holds them all, and searches at every drag
 _SCRIPTS = ("search.js", "drawing.js", "controls.js")
 
 _A = [(1, 1.5), (1.5, 2.4), (2, 1.1), (2.3, 2), (1.1, 3), (2.9, 1.5), (2, 3.1), (3, 2.6)]
@@ -39,8 +41,9 @@ class Explorer:
     Parameters
     ----------
     table : pandas, polars or Arrow table, optional
-        By default, a small set for teaching.
+        The rows, with their target. By default, a small set for teaching.
     target : column name
+        The column to predict.
     model : Classifier or Regressor, optional
         The full model, which is fitted here. By default, whichever suits the target.
     show : list of column names, optional
@@ -53,13 +56,24 @@ class Explorer:
         default from 2,000 rows up; below that it is 5.
     seed : int, default 0
         Chooses the rows that are held out.
+
+    Attributes
+    ----------
+    html : str
+        The whole page.
+
+    Examples
+    --------
+    >>> from nearkin.explore import Explorer
+    >>> "Held-out scores" in Explorer().html
+    True
     """
 
     def __init__(
         self,
         table: Any = None,
         target: Any = None,
-        model: Any = None,
+        model: Predictor | None = None,
         *,
         show: Sequence[Any] = (),
         groups: Any = None,
@@ -77,22 +91,33 @@ class Explorer:
         model = model or (Classifier() if looks_like_classes(y) else Regressor())
         show = [find_column(str(name), X.columns) for name in show]
         ignored = [name for name in X if (model.columns or {}).get(name) == "ignored"]
-        drawn, hidden = X.drop(columns=ignored), [name for name in ignored if name not in show]
+        drawn = X.drop(columns=ignored)
         if sum(kind.kind in "iuf" for kind in drawn.dtypes) < 2:
             raise ValueError("The explorer draws two columns of numbers, but the table has fewer.")
-        classifying = isinstance(model, Classifier)
-        report, test, numbers = evaluate(
-            model, X, y, groups=groups, time=time, folds=folds, seed=seed
-        )
-        importances = {} if table is None else report["importances"]
-        data = _data(drawn, y, X[show], numbers, importances, classifying) | {
-            "teaching": table is None
-        }
-        self.html = _page(
-            y.name, data, report_html(model, report, test, len(frame) - len(y), hidden)
-        )
+        found = evaluate(model, X, y, groups=groups, time=time, folds=folds, seed=seed)
+        importances = {} if table is None else found.report["importances"]
+        data = _data(drawn, y, X[show], found.groups, importances, is_classifier(model))
+        hidden = [name for name in ignored if name not in show]
+        report = report_html(model, found, len(frame) - len(y), hidden)
+        self.html = _page(y.name, data | {"teaching": table is None}, report)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page to one HTML file, which needs no server or network.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. Any file there is replaced atomically.
+
+        Examples
+        --------
+        >>> import os, tempfile
+        >>> from nearkin.explore import Explorer
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Explorer().save(f"{folder}/page.html")
+        ...     os.listdir(folder)
+        ['page.html']
+        """
         with replacing(path) as file:
             file.write(self.html.encode())
 
@@ -111,26 +136,20 @@ def _data(
     importances: dict[Any, float],
     classifying: bool,
 ) -> dict[str, Any]:
-    numeric = [
-        name for name, cells in X.items() if cells.dtype.kind in "iuf" and cells.notna().any()
-    ]
+    numeric = [name for name in X if X[name].dtype.kind in "iuf" and X[name].notna().any()]
     # A column of few values makes a poor picture, however much it matters.
     ranked = sorted(numeric, key=lambda name: (X[name].nunique() < 8, -importances.get(name, -1)))
     rows = np.sort(np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS])
-    shown, targets = X[ranked[:_MOST_COLUMNS]].iloc[rows].astype(float), y.iloc[rows]
+    shown = X[ranked[:_MOST_COLUMNS]].iloc[rows].astype(float)
+    shown = shown.astype(object).where(np.isfinite(shown), None)
+    targets = y.iloc[rows]
     codes, classes = pd.factorize(targets.to_numpy(), sort=True)
     return {
         "target": str(y.name),
         "total": len(X),
         "labels": [" ".join(map(str, each)) for each in labels.iloc[rows].itertuples()],
         "groups": pd.factorize(groups[rows])[0].tolist(),
-        "columns": [
-            {
-                "name": str(name),
-                "values": cells.astype(object).where(np.isfinite(cells), None).tolist(),
-            }
-            for name, cells in shown.items()
-        ],
+        "columns": [{"name": str(name), "values": cells.tolist()} for name, cells in shown.items()],
         "classes": list(map(str, classes)) if classifying else None,
         "targets": codes.tolist() if classifying else targets.astype(float).tolist(),
     }

@@ -1,4 +1,8 @@
-"""The inner loops of learning, in float32. They steer the weights, and never touch an answer."""
+"""The inner loops of Neighbourhood Components Analysis, in float32.
+
+They steer the weights, and never touch an answer. `table/learning/nca.py` cites the method, and
+carries their gradients on to the parameters.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,28 +12,32 @@ import numpy as np
 from nearkin.arrays import Integers, Singles
 from nearkin.search.runtime.compiling import inline, loose_kernel
 
-_ZERO, _ONE, _FAR = np.float32(0), np.float32(1), np.float32(1e9)
+_ZERO, _ONE = np.float32(0), np.float32(1)
+_FAR = np.float32(1e9)  # the distance to a row of the query's own group
 _SOFTENING = np.float32(1e-3)  # above the rounding in squared distances from a matrix product
 
 
-class Side(NamedTuple):
+class VoteRows(NamedTuple):
     """The queries, or the neighbours, of one step."""
 
-    squares: Singles  # each point's squared length
+    squared_norms: Singles
     levels: Integers  # categories x rows
     groups: Integers
     targets: Singles
 
 
-class Votes(NamedTuple):
+class SoftVotes(NamedTuple):
     means: Singles  # by query: the vote for its own class, or the mean target
-    extras: Singles  # the same mean of a second quantity
+    extra_means: Singles  # the same mean of the neighbours' `extras`
     mismatch_gradients: Singles  # queries x categories
 
 
 @inline
-def _decay(distance: np.float32) -> np.float32:
-    """Return nearly exp(-distance), as the 256th power of a line."""
+def _exp_of_minus(distance: np.float32) -> np.float32:
+    """Return `(1 - distance / 256) ** 256`, which is nearly `exp(-distance)` and vectorises.
+
+    It levels off at `0.85 ** 256`, about 1e-18, which keeps clear of slow subnormal numbers.
+    """
     value = max(_ONE - distance * np.float32(1 / 256), np.float32(0.85))
     for _ in range(8):
         value *= value
@@ -37,76 +45,90 @@ def _decay(distance: np.float32) -> np.float32:
 
 
 @loose_kernel
-def vote(
-    products: Singles,
-    queries: Side,
-    neighbours: Side,
+def soft_vote(
+    pairs: Singles,
+    queries: VoteRows,
+    neighbors: VoteRows,
     weights: Singles,
     extras: Singles,
     mismatches: Singles,
     classifying: bool,
     scratch: Singles,
-    votes: Votes,
+    votes: SoftVotes,
 ) -> None:
-    """Let all neighbours outside each query's group vote, with weight exp(-distance).
+    """Let all the neighbours outside each query's group vote, and differentiate the vote.
 
-    `products` holds the points' dot products, and is overwritten with the gradient of each query's
-    mean in half of each squared distance.
+    For query `i` and neighbour `j`, where the target `t[j]` of a class is 1 if it is the query's::
+
+        d[i, j] = sqrt(|p[i] - q[j]| ** 2 + the squared mismatches of their levels + _SOFTENING)
+        w[i, j] = weights[j] * exp(-d[i, j]), scaled to sum to 1 over j
+        mean[i] = sum_j w[i, j] * t[j]
+        G[i, j] = d mean[i] / d (d[i, j] ** 2 / 2) = w[i, j] * (mean[i] - t[j]) / d[i, j]
+
+    `pairs` holds the dot products `p[i] . q[j]`, and is overwritten with `G`. A category's mismatch
+    gradient is the sum of `G` over the neighbours that differ from the query in it.
     """
-    distances, targets, count = scratch[0], scratch[1], products.shape[1]
+    distances, targets = scratch[0], scratch[1]
+    count = pairs.shape[1]
     keys = distances.view(np.int32)  # whole numbers find a minimum in SIMD, and order alike
-    for query in range(len(products)):
-        line, own_square = products[query], queries.squares[query]
+    for query in range(len(pairs)):
+        pair = pairs[query]
+        own_square = queries.squared_norms[query]
         for row in range(count):
-            distances[row] = own_square + neighbours.squares[row] - line[row] - line[row]
+            distances[row] = own_square + neighbors.squared_norms[row] - pair[row] - pair[row]
         for category in range(len(mismatches)):
-            levels, level = neighbours.levels[category], queries.levels[category, query]
+            levels, level = neighbors.levels[category], queries.levels[category, query]
             square = mismatches[category] * mismatches[category]
             for row in range(count):
                 distances[row] += square if levels[row] != level else _ZERO
-        group, target, lowest = queries.groups[query], queries.targets[query], np.int32(2**31 - 1)
+        group, target = queries.groups[query], queries.targets[query]
         for row in range(count):
             distance = math.sqrt(max(distances[row], _ZERO) + _SOFTENING)
-            distances[row] = _FAR if neighbours.groups[row] == group else distance
+            distances[row] = _FAR if neighbors.groups[row] == group else distance
+        lowest = np.int32(2**31 - 1)
         for row in range(count):
             lowest = min(lowest, keys[row])
-            other = neighbours.targets[row]
+            other = neighbors.targets[row]
             targets[row] = (_ONE if other == target else _ZERO) if classifying else other
-        nearest, total, mean, extra = np.int32(lowest).view(np.float32), _ZERO, _ZERO, _ZERO
+        nearest = np.int32(lowest).view(np.float32)
+        total = mean = extra = _ZERO
         for row in range(count):
-            line[row] = weight = _decay(distances[row] - nearest) * weights[row]
+            pair[row] = weight = _exp_of_minus(distances[row] - nearest) * weights[row]
             total += weight
             mean += weight * targets[row]
             extra += weight * extras[row]
-        votes.means[query], votes.extras[query], mean = mean / total, extra / total, mean / total
+        mean /= total
+        votes.means[query] = mean
+        votes.extra_means[query] = extra / total
         for row in range(count):
-            line[row] *= (mean - targets[row]) / (total * distances[row])
+            pair[row] *= (mean - targets[row]) / (total * distances[row])
         for category in range(len(mismatches)):
-            levels, level = neighbours.levels[category], queries.levels[category, query]
+            levels, level = neighbors.levels[category], queries.levels[category, query]
             gradient = _ZERO
             for row in range(count):
-                gradient += line[row] if levels[row] != level else _ZERO
+                gradient += pair[row] if levels[row] != level else _ZERO
             votes.mismatch_gradients[query, category] = gradient
 
 
 @loose_kernel
-def warp(heights: Singles, lines: Integers, onward: Singles, points: Singles) -> None:
+def splines(heights: Singles, slots: Integers, fractions: Singles, points: Singles) -> None:
     """Write each number's height, between those of its knots, into the first axes."""
     for row in range(len(points)):
         for number in range(len(heights)):
-            line = np.uint32(lines[row, number])
-            low, high = heights[number, line], heights[number, line + np.uint32(1)]
-            points[row, number] = low + (high - low) * onward[row, number]
+            slot = np.uint32(slots[row, number])
+            low, high = heights[number, slot], heights[number, slot + np.uint32(1)]
+            points[row, number] = low + (high - low) * fractions[row, number]
 
 
 @loose_kernel
-def unwarp(gradients: Singles, lines: Integers, onward: Singles, height_gradients: Singles) -> None:
-    """Add the gradients in the first axes of points to the gradients in the heights of knots."""
+def spline_gradients(gradients: Singles, slots: Integers, fractions: Singles, out: Singles) -> None:
+    """Add to `out` the gradients in the knots' heights, given those in the points' first axes.
+
+    A point is `(1 - fraction) * low + fraction * high`, so its gradient is divided likewise.
+    """
     for row in range(len(gradients)):
-        for number in range(len(height_gradients)):
-            line, upper = (
-                np.uint32(lines[row, number]),
-                gradients[row, number] * onward[row, number],
-            )
-            height_gradients[number, line] += gradients[row, number] - upper
-            height_gradients[number, line + np.uint32(1)] += upper
+        for number in range(len(out)):
+            slot = np.uint32(slots[row, number])
+            upper = gradients[row, number] * fractions[row, number]
+            out[number, slot] += gradients[row, number] - upper
+            out[number, slot + np.uint32(1)] += upper

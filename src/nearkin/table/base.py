@@ -2,95 +2,134 @@
 
 import os
 import warnings
-from collections.abc import Sequence
-from typing import Any, Generic, Protocol, Self, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.arrays import Floats
+from nearkin.arrays import Array, Floats
 from nearkin.devices import check_device
 from nearkin.parallel import ForkSafeLock, check_n_jobs
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, check_parameters, one_of
 from nearkin.table.columns.encoder import METRICS
-from nearkin.table.columns.kinds import Column, read_columns
+from nearkin.table.columns.kinds import Column
 from nearkin.table.columns.selection import choose_columns
 from nearkin.table.frames import as_frame
 from nearkin.table.model import updates
-from nearkin.table.model.encoder_updates import Update
+from nearkin.table.model.encoder_updates import TableUpdate
 from nearkin.table.model.grouping import is_incomplete, without_unused_groups
 from nearkin.table.model.rows import Rows, StoredTable
+from nearkin.table.model.training_file import TrainingFile
+from nearkin.table.serialization import save_model
+from nearkin.table.state import FittedState
 
 # Outside the models, which hold only plain values. A lock keeps any update from being lost.
-_update_locks: WeakKeyDictionary[Any, ForkSafeLock] = WeakKeyDictionary()
+_update_locks: WeakKeyDictionary[BaseEstimator, ForkSafeLock] = WeakKeyDictionary()
+
+State = TypeVar("State", bound=FittedState)
 
 
-class _HasTable(Protocol):
-    @property
-    def table(self) -> StoredTable: ...
+class TableModel(BaseEstimator, Generic[State]):
+    """The base of the five table models. `state.py` describes `state_`."""
 
-
-Fitted = TypeVar("Fitted", bound=_HasTable)
-
-
-class TableModel(BaseEstimator, Generic[Fitted]):
-    """`_state` holds all that is fitted. It is replaced whole, so no query sees a mix."""
-
-    columns: Any
+    columns: Mapping[Any, Any] | None
     n_jobs: int | None
-    device: str = "cpu"
-    _state: Fitted
+    device: str
+    state_: State
+    source_: TrainingFile | None = None  # set by the command line
 
     def remove(self, rows: Any) -> Self:
         """Forget the stored rows with these labels.
 
         Their cells leave the model. The weights that were learned with their help stay.
+
+        Parameters
+        ----------
+        rows : label, or list of labels
+            As in the training table's index; or without one, positions counted from 0.
+
+        Returns
+        -------
+        self
+            The model.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> model = nearkin.Classifier(3).fit(homes, ["flat"] * 3 + ["house"] * 3)
+        >>> model.remove([0, 5]).n_samples_fit_
+        4
         """
         with self._updating():
             before = self._fitted().table
             gone = np.zeros(len(before.values), bool)
             gone[updates.positions_of(before.rows.frame.index, rows)] = True
-            after = updates.reread(before, updates.without(before.rows, gone))
-            self._state = self._updated(Update(before, after, before.values[gone]))
+            after = updates.reread(before, updates.without_rows(before.rows, gone))
+            self.state_ = self._updated(TableUpdate(before, after, before.values[gone]))
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, with all its stored rows, to one file for `nearkin.load`."""
-        from nearkin.table.serialization import save_model  # which imports every model
+        """Write the model, with all its stored rows, to one file for `nearkin.load`.
 
-        save_model(self, path)
+        Parameters
+        ----------
+        path : str or path
+            The file to write. Any file there is replaced atomically.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> model = nearkin.Classifier(3).fit(homes, ["flat"] * 3 + ["house"] * 3)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/homes.nearkin")
+        ...     nearkin.load(f"{folder}/homes.nearkin").n_samples_fit_
+        6
+        """
+        # A user's subclass is saved as the model that it extends.
+        ours = next(kind for kind in type(self).mro() if kind.__module__.startswith("nearkin."))
+        save_model(path, ours.__name__, self.get_params(), self._fitted(), self.source_)
 
     @property
     def columns_(self) -> Any:
         """A frame of what was done with each column: its `kind`, and a `note` that says why."""
         table = self._fitted().table
-        lines = [(column.name, column.kind, column.note) for column in table.columns]
-        report = pd.DataFrame(lines, columns=["column", "kind", "note"])
+        records = [(column.name, column.kind, column.note) for column in table.columns]
+        report = pd.DataFrame(records, columns=["column", "kind", "note"])
         origin = table.rows.origin
         return report.set_index("column") if origin.schema is None else origin.result(report)
 
     @property
     def n_samples_fit_(self) -> int:
+        """How many rows are stored."""
         return len(self._fitted().table.values)
 
     @property
     def n_features_in_(self) -> int:
+        """How many columns the training table had, ignored ones included."""
         return len(self._fitted().table.columns)
 
     @property
-    def feature_names_in_(self) -> Any:
+    def feature_names_in_(self) -> Array:
+        """The training table's column names, if they are all strings."""
         names = [column.name for column in self._fitted().table.columns]
         if not all(isinstance(name, str) for name in names):
             raise AttributeError("The training table's columns had no names.")
         return np.array(names, object)
 
-    def _fitted(self) -> Fitted:
-        if "_state" not in vars(self):
+    def _fitted(self) -> State:
+        if not self.__sklearn_is_fitted__():  # asked first, as scikit-learn's check is slow
             check_is_fitted(self)
-        return self._state
+        return self.state_
 
     def _updating(self) -> ForkSafeLock:
         return _update_locks.setdefault(self, ForkSafeLock())
@@ -101,90 +140,134 @@ class TableModel(BaseEstimator, Generic[Fitted]):
         check_n_jobs(self.n_jobs)
         check_device(self.device)
 
-    def _first_rows(self, X: Any) -> Rows:
-        frame, origin = as_frame(X)
-        if len(frame) == 0:
-            raise ValueError("The table has no rows.")
-        return Rows(frame.copy(), origin, np.ones(len(frame)), len(frame), len(frame))
-
-    def _unlabelled_table(
-        self, rows: Rows, earlier: Sequence[Column], *, keep_constants: bool = False
-    ) -> StoredTable:
-        columns, values = choose_columns(
-            rows.frame,
-            self.columns or {},
-            plain=rows.origin.library == "array",
-            keep_constants=keep_constants,
-            earlier=earlier,
-        )
-        return StoredTable(rows, without_unused_groups(columns, used=()), values)
-
-    def _aligned(self, X: Any, table: StoredTable) -> pd.DataFrame:
-        """Return a table under the training names. Where either lacks names, order decides."""
-        frame, origin = as_frame(X)
-        names = table.rows.frame.columns
-        if "array" not in (origin.library, table.rows.origin.library):
-            return frame
-        if frame.shape[1] != len(names):
-            raise ValueError(
-                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{len(names)} features as input."
-            )
-        return frame.set_axis(names, axis=1)
-
     def _read(self, X: Any, table: StoredTable) -> tuple[pd.DataFrame, Floats]:
-        frame = self._aligned(X, table)
-        return frame, read_columns(table.used, frame)
+        """Return rows under the training names, and their values. Without names, order decides."""
+        frame, origin = as_frame(X)
+        if origin.is_array or table.rows.origin.is_array:
+            if frame.shape[1] != len(table.columns):
+                raise ValueError(
+                    f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{len(table.columns)} features as input."
+                )
+            frame = frame.set_axis(table.rows.frame.columns, axis=1)
+        return frame, table.read(frame)
 
-    def _more_rows(self, X: Any) -> Rows:
-        return self._first_rows(self._read(X, self._state.table)[0])
-
-    def _add_unlabelled(self, X: Any) -> Self:
+    def _partial_fit(self, X: Any, *labels: Any) -> Self:
+        """Store more rows, and learn again if they call for it. The arguments are `fit`'s."""
         with self._updating():
             if not self.__sklearn_is_fitted__():
-                return self.fit(X)
-            return self._add(self._state.table, self._more_rows(X))
-
-    def _add(self, before: StoredTable, more: Rows, *, relearn: bool = False) -> Self:
-        """Store more rows, and learn again if they call for it. The caller holds the lock."""
-        after = updates.reread(before, updates.joined(before.rows, more))
-        targets, added = self._targets(after.rows), len(more.frame)
-        if repeated := updates.count_repeated(after, targets, added):
-            warnings.warn(
-                f"{repeated:,} of the {added:,} added rows repeat stored rows. Each now counts "
-                "once more; remove them if that was not meant.",
-                stacklevel=4,
+                return self.fit(X, *labels)
+            before = self.state_.table
+            frame, _ = self._read(X, before)
+            stored, added = self._stored_and_added(before.rows, Rows.of(frame), *labels)
+            after = updates.reread(before, updates.with_rows(stored, added))
+            if repeated := updates.count_repeated(after, len(added.frame)):
+                warnings.warn(
+                    f"{repeated:,} of the {len(added.frame):,} added rows repeat stored rows. Each "
+                    "now counts once more; remove them if that was not meant.",
+                    stacklevel=3,
+                )
+            newly_told = (
+                stored.groups is not before.rows.groups or stored.times is not before.rows.times
             )
-        relearn = relearn or updates.calls_for_relearning(after, targets)
-        if relearn and is_incomplete(after.rows.groups):
-            relearn = False
-            warnings.warn(
-                "The added rows call for learning again, but the model does not know the groups "
-                "of all its rows, so it keeps what it learned. Fit it again on the whole table.",
-                stacklevel=4,
-            )
-        if relearn:
-            self._state = self._learn(after.rows._replace(learned=len(after.values)), after.columns)
-        else:
-            self._state = self._updated(Update(before, after, before.values[:0]))
+            if newly_told or updates.calls_for_relearning(after):
+                if not is_incomplete(after.rows.groups):
+                    rows = after.rows._replace(learned=len(after.values))
+                    self.state_ = self._learn(rows, after.columns)
+                    return self
+                warnings.warn(
+                    "The added rows call for learning again, but the model does not know the "
+                    "groups of all its rows, so it keeps what it learned. Fit it again on the "
+                    "whole table.",
+                    stacklevel=3,
+                )
+            self.state_ = self._updated(TableUpdate(before, after, removed=before.values[:0]))
         return self
 
-    def _targets(self, rows: Rows) -> Any:
-        """Return the targets as class numbers or floats, if the model has any."""
-        return None
+    def _stored_and_added(self, stored: Rows, added: Rows, *labels: Any) -> tuple[Rows, Rows]:
+        """Give both sets of rows whatever else `partial_fit` was told."""
+        return stored, added
 
-    def _learn(self, rows: Rows, earlier: Sequence[Column] = ()) -> Fitted:
+    def _learn(self, rows: Rows, earlier: Sequence[Column] = ()) -> State:
         """Return the state that is learned from these rows. `earlier` is from before they grew."""
         raise NotImplementedError
 
-    def _updated(self, update: Update) -> Fitted:
+    def _updated(self, update: TableUpdate) -> State:
         """Return the state after rows were added or removed, with what was learned kept."""
         raise NotImplementedError
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_state" in vars(self)
+        return hasattr(self, "state_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+class UnsupervisedModel(TableModel[State]):
+    """The base of the table models that take no target."""
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Store a copy of the table, and scale its columns.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            The rows, as they are: with numbers, text, dates and missing values.
+        y : None
+            Ignored. A scikit-learn pipeline passes it.
+
+        Returns
+        -------
+        self
+            The model.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> nearkin.Lookalikes().fit(homes).columns_.kind.to_dict()
+        {'area': 'number'}
+        """
+        self._check_parameters()
+        self.state_ = self._learn(Rows.of(X))
+        return self
+
+    def partial_fit(self, X: Any, y: None = None) -> Self:
+        """Store more rows, and learn again if they call for it. If not yet fitted, fit.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            Rows with the training table's columns.
+        y : None
+            Ignored. A scikit-learn pipeline passes it.
+
+        Returns
+        -------
+        self
+            The model.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> nearkin.Lookalikes().fit(homes[:5]).partial_fit(homes[5:]).n_samples_fit_
+        6
+        """
+        return self._partial_fit(X)
+
+    def _table(self, rows: Rows, earlier: Sequence[Column], constants: bool = False) -> StoredTable:
+        """Decide what each column is. Those of one value are used only with `constants`."""
+        asked = self.columns or {}
+        columns, values = choose_columns(
+            rows.frame,
+            asked,
+            keep_all=rows.origin.is_array,
+            keep_constants=constants,
+            earlier=earlier,
+        )
+        return StoredTable(rows, without_unused_groups(columns, used=()), values)

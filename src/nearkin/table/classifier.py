@@ -4,66 +4,81 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
-from nearkin import voting
 from nearkin.arrays import Array, Floats, Mask
-from nearkin.parameters import as_row_weights, store_parameters, with_class_weights
 from nearkin.scoring import Classifying
-from nearkin.table.frames import listed
-from nearkin.table.inspection.voters import Retraced
-from nearkin.table.model.rows import Rows
-from nearkin.table.predictor import Predictor
-from nearkin.table.state import Assessment, State
+from nearkin.table.model.vote import RowVotes
+from nearkin.table.predictor import Assessment, Predictor
+from nearkin.table.state import PredictorState
+from nearkin.voting import Weighting
 
 
 class Classifier(Classifying, Predictor):
     """Predict a class from a raw table, by the weighted vote of its nearest stored rows.
 
+    The distance is learned by Neighbourhood Components Analysis. The number of neighbours and
+    their weights are then chosen on held-out rows.
+
     Parameters
     ----------
     n_neighbors : int or "auto", default "auto"
+        How many rows vote. "auto" chooses that on held-out rows.
     weights : str or callable, default "auto"
         "auto" fades votes with distance, at a learned rate. The rest are as for
-        `KNeighborsClassifier`.
+        `nearkin.neighbors.KNeighborsClassifier`.
     metric : {"auto", "euclidean", "manhattan", "cosine"}, default "auto"
+        How points are compared. "auto" is Euclidean, but also tries cosine on a table of 64 or
+        more columns that are all numbers.
     learn : bool, default True
-        False gives the textbook distance: z-scores and one-hot categories.
+        Whether to learn the distance. False gives z-scores and one-hot categories.
     columns : dict, optional
         Overrules what is done with a column: "number", "category", "date", "latitude" with
         "longitude", "groups", "ignored", or a list of its levels in order.
     class_weight : dict or "balanced", optional
+        Multiplies the weights of each class's rows. The probabilities are then those of the
+        reweighted classes.
     n_jobs : int, optional
         Threads to use. The default is every core that the process is allowed.
     device : str, default "cpu"
         "cuda" searches on a GPU, with the same answers.
 
-    Attributes
-    ----------
-    classes_, columns_, feature_importances_, k_, learned_, metric_, sweep_
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import nearkin
+    >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130], "lift": ["y"] * 3 + ["n"] * 3})
+    >>> model = nearkin.Classifier().fit(homes, ["flat"] * 3 + ["house"] * 3)
+    >>> model.predict(pd.DataFrame({"area": [115], "lift": ["n"]})).tolist()
+    ['house']
     """
-
-    class_weight: Any
 
     def __init__(
         self,
         n_neighbors: int | str = "auto",
         *,
-        weights: voting.Weighting = "auto",
+        weights: Weighting = "auto",
         metric: str = "auto",
         learn: bool = True,
         columns: Mapping[Any, Any] | None = None,
-        class_weight: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> None:
-        store_parameters(locals())
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.metric = metric
+        self.learn = learn
+        self.columns = columns
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.device = device
 
     @property
     def classes_(self) -> Array:
+        """The classes of the stored rows, sorted."""
         return self._fitted().classes
 
-    def partial_fit(  # type: ignore[override]
+    def partial_fit(
         self,
         X: Any,
         y: Any,
@@ -75,69 +90,120 @@ class Classifier(Classifying, Predictor):
     ) -> Self:
         """Store more rows, and learn again if they call for it. If not yet fitted, fit.
 
-        The parameters are those of `fit`. New classes need no announcing, so `classes` has no
-        effect.
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            The rows, as they are: with numbers, text, dates and missing values.
+        y : array-like of shape (rows,)
+            Each row's class or number. None may be missing.
+        sample_weight : array-like of shape (rows,), optional
+            Multiplies each row's vote, and its say in learning. Weight 0 removes the row.
+        classes : array-like, optional
+            Ignored, since new classes need no announcing. scikit-learn passes it.
+        groups, time : column name, or array-like of shape (rows,), optional
+            As for `fit`. A column that was named there need not be named again.
+
+        Returns
+        -------
+        self
+            The model.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> model = nearkin.Classifier(3).fit(homes, ["flat"] * 3 + ["house"] * 3)
+        >>> model.partial_fit(pd.DataFrame({"area": [400]}), ["manor"]).classes_.tolist()
+        ['flat', 'house', 'manor']
         """
-        return super().partial_fit(X, y, sample_weight, groups, time)
+        return self._partial_fit(X, y, sample_weight, groups, time)
 
     def predict(self, X: Any) -> Array:
-        """Return the likeliest class; of equals, the first in `classes_`."""
+        """Return each row's likeliest class.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            Of classes that are equally likely, the first in `classes_`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> model = nearkin.Classifier(3).fit(homes, ["flat"] * 3 + ["house"] * 3)
+        >>> model.predict(pd.DataFrame({"area": [55, 125]})).tolist()
+        ['flat', 'house']
+        """
         assessed = self._assess(X, warn=True)
         return assessed.state.classes[assessed.outputs.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> Floats:
-        """Return each class's probability, in the order of `classes_`. None is ever 0."""
+        """Return each class's probability.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            In the order of `classes_`. None is ever 0.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> model = nearkin.Classifier(3).fit(homes, ["flat"] * 3 + ["house"] * 3)
+        >>> model.predict_proba(pd.DataFrame({"area": [55]})).round(1).tolist()
+        [[1.0, 0.0]]
+        """
         return self._assess(X, warn=True).outputs
 
     def predict_set(self, X: Any, coverage: float = 0.95) -> Mask:
-        """Mark, for each row, classes that include the true one with probability `coverage`.
+        """Mark, for each row, classes that include the true one, by split conformal prediction.
 
-        That holds for the rows of each class, a rare one included.
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            Rows with the training table's columns.
+        coverage : float, default 0.95
+            How often a set is to hold the true class. That holds for the rows of each class, a
+            rare one included.
+
+        Returns
+        -------
+        ndarray of bool, of shape (rows, classes)
+            In the order of `classes_`. With too few rows to promise the coverage, all are marked.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> model = nearkin.Classifier(3).fit(homes, ["flat"] * 3 + ["house"] * 3)
+        >>> model.predict_set(pd.DataFrame({"area": [55]}), coverage=0.5).tolist()
+        [[True, False]]
         """
         assessed = self._assess(X, warn=True)
-        return assessed.state.tuned.calibration.sets(assessed.outputs, coverage)
+        return assessed.state.tuning.calibration.sets(assessed.outputs, coverage)
 
-    def _checked(self, targets: Any, labels: pd.Index) -> Any:
-        if (
-            targets.dtype.kind in "fc"
-            and (odd := ~np.isfinite(targets) | (targets != targets.round())).any()
-        ):
-            raise ValueError(
-                f"Unknown label type: the target is continuous, such as {listed(targets[odd], 1)}. "
-                "Use Regressor, or turn the labels into text."
-            )
-        if targets.dtype.kind == "O" and pd.api.types.infer_dtype(targets).startswith("mixed"):
-            raise ValueError(
-                "Unknown label type: the target mixes kinds, such as text and numbers."
-            )
-        named = set(self.class_weight) if isinstance(self.class_weight, dict) else set()
-        if named and named.isdisjoint(pd.unique(targets)) and not self.__sklearn_is_fitted__():
-            raise ValueError(f"class_weight names {listed(list(named))}, which are not in y.")
-        return targets
+    def _report_columns(self, assessed: Assessment, coverage: float) -> dict[str, Array]:
+        predictions = assessed.state.classes[assessed.outputs.argmax(axis=1)]
+        return {"prediction": predictions, "confidence": assessed.outputs.max(axis=1)}
 
-    def _classes(self, targets: Any) -> Any:
-        return np.sort(pd.unique(targets))
-
-    def _sample_weights(self, rows: Rows) -> Floats:
-        weights: Any
-        if isinstance(self.class_weight, dict):
-            factors = pd.Series(rows.targets).map(self.class_weight).astype(float).fillna(1)
-            weights = as_row_weights(rows.weights * factors.to_numpy(), len(factors))
-        else:
-            weights = with_class_weights(rows.weights, self.class_weight, rows.targets)
-        return weights
-
-    def _confidence(self, assessed: Assessment, coverage: float) -> dict[str, Any]:
-        probabilities = assessed.outputs
+    def _explanation_fields(self, state: PredictorState, vote: RowVotes) -> dict[str, Any]:
+        prediction = state.classes[vote.outputs.argmax()]
         return {
-            "prediction": assessed.state.classes[probabilities.argmax(axis=1)],
-            "confidence": probabilities.max(axis=1),
-        }
-
-    def _verdict(self, state: State, vote: Retraced) -> dict[str, Any]:
-        prediction, count = state.classes[vote.outputs.argmax()], len(state.classes)
-        return {
-            "_headline": f"Predicted {prediction}, with chance {vote.outputs.max():.1%}.",
+            "headline": f"Predicted {prediction}, with chance {vote.outputs.max():.1%}.",
             "prediction": prediction,
-            "prior": np.full(count, vote.prior / count),
+            "prior": np.full(len(state.classes), vote.prior / len(state.classes)),
         }

@@ -20,11 +20,15 @@ _POLARS_TYPE = b"nearkin.polars_type"
 
 
 @dataclass(frozen=True)
-class Origin:
+class TableOrigin:
     """Where a table came from, so that results can go back the same way."""
 
     library: str  # "pandas", "polars", "pyarrow" or "array"
-    schema: Any = None  # Arrow's, for the two libraries that use it
+    schema: pa.Schema | None = None  # for the two libraries that use Arrow
+
+    @property
+    def is_array(self) -> bool:
+        return self.library == "array"
 
     def result(self, frame: pd.DataFrame) -> Any:
         """Convert a frame that we made. Users of arrays get pandas."""
@@ -36,7 +40,7 @@ class Origin:
     def rows(self, frame: pd.DataFrame) -> Any:
         """Convert the user's own rows. A column keeps its type if that can hold its cells."""
         if self.schema is None:
-            return frame.to_numpy() if self.library == "array" else frame
+            return frame.to_numpy() if self.is_array else frame
         fields, arrays, beyond = [], [], []
         for field in self.schema:
             cells = frame[field.name]
@@ -51,36 +55,37 @@ class Origin:
         table = self._native(pa.Table.from_arrays(arrays, schema=pa.schema(fields)))
         return nw.from_native(table).with_columns(beyond).to_native() if beyond else table
 
-    def undeclared(self, name: Any) -> "Origin":
+    def undeclared(self, name: Any) -> "TableOrigin":
         """Forget which levels a column was declared with: a polars Enum becomes a Categorical."""
         if self.schema is None:
             return self
-        place = self.schema.get_field_index(name)
-        return Origin(self.library, self.schema.set(place, self.schema[place].remove_metadata()))
+        position = self.schema.get_field_index(name)
+        field = self.schema[position].remove_metadata()
+        return TableOrigin(self.library, self.schema.set(position, field))
 
-    def _declares(self, field: Any, cells: pd.Series) -> bool:
+    def _declares(self, field: pa.Field, cells: pd.Series) -> bool:
         """Tell whether a column has only the levels that it was declared with, if any were."""
         if self.library != "polars" or not pa.types.is_dictionary(field.type):
             return True
         dtype = nw.from_native(self._native(pa.schema([field]).empty_table())).schema[field.name]
         return not isinstance(dtype, nw.Enum) or bool(cells.dropna().isin(dtype.categories).all())
 
-    def _native(self, table: Any) -> Any:
+    def _native(self, table: pa.Table) -> Any:
         return nw.from_arrow(table, backend=self.library).to_native()  # type: ignore[arg-type]
 
 
-def as_frame(table: Any) -> tuple[pd.DataFrame, Origin]:
+def as_frame(table: Any) -> tuple[pd.DataFrame, TableOrigin]:
     """Return a pandas, polars or Arrow table, or an array, as a pandas frame."""
     if sparse.issparse(table):
         raise TypeError("The table models take no sparse matrix. Use nearkin.neighbors for that.")
     wrapped = nw.from_native(table, eager_only=True, pass_through=True)
     if isinstance(table, pd.DataFrame):
-        frame, origin = _without_views(table), Origin("pandas")
+        frame, origin = _without_views(table), TableOrigin("pandas")
     elif isinstance(wrapped, nw.DataFrame):
         frame, schema = _from_columnar(wrapped)
-        origin = Origin("polars" if wrapped.implementation.is_polars() else "pyarrow", schema)
+        origin = TableOrigin("polars" if wrapped.implementation.is_polars() else "pyarrow", schema)
     else:
-        frame, origin = _from_array(on_host(table)), Origin("array")
+        frame, origin = _from_array(on_host(table)), TableOrigin("array")
     if frame.columns.has_duplicates:
         raise ValueError(f"Column {frame.columns[frame.columns.duplicated()][0]!r} is repeated.")
     return frame, origin
@@ -89,30 +94,27 @@ def as_frame(table: Any) -> tuple[pd.DataFrame, Origin]:
 def _without_views(frame: pd.DataFrame) -> pd.DataFrame:
     """Give Arrow's view types their usual layout, since pandas cannot select rows from them."""
     for position, dtype in enumerate(frame.dtypes):
-        if (
-            isinstance(dtype, pd.ArrowDtype)
-            and (usual := _usual_layout(dtype.pyarrow_dtype)) is not None
-        ):
+        usual = _usual_layout(dtype.pyarrow_dtype) if isinstance(dtype, pd.ArrowDtype) else None
+        if usual is not None:
             cells = pa.array(pa.array(frame.iloc[:, position]).to_pylist(), usual)
             frame = frame.copy(deep=False)
             frame.isetitem(position, pd.arrays.ArrowExtensionArray(cells))
     return frame
 
 
-def _usual_layout(kind: Any) -> Any:
+def _usual_layout(kind: pa.DataType) -> pa.DataType | None:
     if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
         return pa.large_list(kind.value_type)
     return WITHOUT_VIEWS.get(kind)
 
 
-def _from_columnar(table: nw.DataFrame[Any]) -> tuple[pd.DataFrame, Any]:
+def _from_columnar(table: nw.DataFrame[Any]) -> tuple[pd.DataFrame, pa.Schema]:
     """Convert a polars or Arrow table, so that no cell depends on the other rows."""
     polars = table.implementation.is_polars()
     types = table.schema.items() if polars else ()
     beyond = {name: kind for name, dtype in types if (kind := _beyond_arrow(dtype))}
-    arrow = (
-        table.with_columns(nw.lit(None).alias(n) for n in beyond) if beyond else table
-    ).to_arrow()
+    nulls = [nw.lit(None).alias(name) for name in beyond]
+    arrow = (table.with_columns(nulls) if nulls else table).to_arrow()
     schema = pa.schema(
         field.with_metadata({_POLARS_TYPE: beyond[field.name]}) if field.name in beyond else field
         for field in arrow.schema
@@ -133,7 +135,7 @@ def _beyond_arrow(dtype: Any) -> bytes | None:
     return next((name for name, kind in _BEYOND_ARROW.items() if dtype == kind), None)
 
 
-def _as_arrow(cells: pd.Series, wanted: Any) -> Any:
+def _as_arrow(cells: pd.Series, wanted: pa.DataType) -> pa.Array:
     """Return the cells in the `wanted` type if it holds them exactly, or else in one that does."""
     if pa.types.is_nested(wanted) or isinstance(wanted, pa.BaseExtensionType):
         with suppress(*REFUSALS):
@@ -149,15 +151,13 @@ def _as_arrow(cells: pd.Series, wanted: Any) -> Any:
     with suppress(*REFUSALS):
         cast = array.cast(wanted)
         # A checked cast still makes True of 0.5, drops the time of day, and rounds to a decimal.
-        coarse = any(
-            is_a(wanted) for is_a in (pa.types.is_boolean, pa.types.is_date, pa.types.is_decimal)
-        )
-        if not coarse or cast.cast(array.type).equals(array):
+        coarse_types = pa.types.is_boolean, pa.types.is_date, pa.types.is_decimal
+        if not any(is_a(wanted) for is_a in coarse_types) or cast.cast(array.type).equals(array):
             return cast
     return array
 
 
-def _inferred(cells: pd.Series, wanted: Any = None) -> Any:
+def _inferred(cells: pd.Series, wanted: pa.DataType | None = None) -> pa.Array:
     """Let Arrow choose a type. Cells of mixed kinds become text, or numbers if those are wanted."""
     with suppress(*REFUSALS):
         return pa.array(cells, from_pandas=True)
@@ -190,22 +190,23 @@ def _as_polars(cells: pd.Series, dtype: Any) -> Any:
 
 
 def _with_nones(cells: pd.Series) -> list[Any]:
-    return [None if gap else cell for cell, gap in zip(cells, cells.isna(), strict=True)]
+    return [None if absent else cell for cell, absent in zip(cells, cells.isna(), strict=True)]
 
 
 def _from_array(table: Any) -> pd.DataFrame:
-    listed = isinstance(table, list | tuple)  # as objects, so that text leaves numbers numbers
-    array = check_array(
-        np.array(table, object) if listed else table, dtype=None, ensure_all_finite=False
-    )
+    if isinstance(table, list | tuple):
+        table = np.array(table, object)  # or one text cell would make text of the numbers
+    array = check_array(table, dtype=None, ensure_all_finite=False)
     frame = pd.DataFrame(array).infer_objects()
     if np.ma.is_masked(table):
         frame = frame.mask(table.mask)
-    if array.dtype.kind in "Oiu":  # where a gap or a fraction in another row rounded an integer
-        for place, floats in frame.select_dtypes("float").items():
-            large = array[floats.abs() >= 2**53, place]
+    if (
+        array.dtype.kind in "Oiu"
+    ):  # where a missing value or a fraction in another row rounded an integer
+        for position, floats in frame.select_dtypes("float").items():
+            large = array[floats.abs() >= 2**53, position]
             if any(isinstance(cell, int | np.integer) for cell in large):
-                frame[place] = pd.Series(array[:, place], dtype=object).where(floats.notna())
+                frame[position] = pd.Series(array[:, position], dtype=object).where(floats.notna())
     return frame
 
 

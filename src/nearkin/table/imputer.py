@@ -1,7 +1,7 @@
-"""`Imputer`."""
+"""`Imputer`. `imputation/column_models.py` describes the method."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Self
 
 import narwhals as nw
 import numpy as np
@@ -9,55 +9,47 @@ import pandas as pd
 from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from nearkin.arrays import Longs, Mask
-from nearkin.parameters import COUNT, one_of, store_parameters
-from nearkin.table.base import TableModel
+from nearkin.parameters import COUNT, one_of
+from nearkin.table.base import UnsupervisedModel
 from nearkin.table.columns.kinds import Column, Number
 from nearkin.table.frames import as_frame, listed
 from nearkin.table.imputation import writing
-from nearkin.table.imputation.column_models import Donors, Filler, gather_donors, learn_filler
-from nearkin.table.inspection.voters import retrace
-from nearkin.table.learning.plan import Choices
-from nearkin.table.model.encoder_updates import Update
-from nearkin.table.model.rows import Rows, StoredTable
+from nearkin.table.learning.plan import LearningOptions
+from nearkin.table.model.encoder_updates import TableUpdate
+from nearkin.table.model.rows import Rows
 from nearkin.table.model.updates import positions_of
-from nearkin.table.ordering import content_order
+from nearkin.table.model.vote import votes_by_row
 from nearkin.table.progress import Progress
-
-_KEPT_VALUES = 1 << 21  # with more, over all columns, each one's index is dropped after use
-
-
-class ImputerState(NamedTuple):
-    """The two dicts, by column in use, fill up as columns are first needed."""
-
-    table: StoredTable
-    missing: Mask  # rows x columns in use
-    turns: Longs  # each row's position in the order of their content
-    fillers: dict[int, Filler]
-    donors: dict[int, Donors]
-
-    @classmethod
-    def of(cls, table: StoredTable, fillers: dict[int, Filler]) -> "ImputerState":
-        pairs = zip(table.used, table.values.T, strict=True)
-        missing = [column.missing(table.rows.frame[column.name], own) for column, own in pairs]
-        turns = np.argsort(content_order(table.values).rows)
-        return cls(table, np.array(missing).T, turns, fillers, {})
+from nearkin.table.state import ImputerState
 
 
-class Imputer(OneToOneFeatureMixin, TransformerMixin, TableModel[ImputerState]):
+class Imputer(OneToOneFeatureMixin, TransformerMixin, UnsupervisedModel[ImputerState]):
     """Fill the missing cells of a raw table from the most similar rows that have a value there.
 
     Each column learns its own distance. Types, order and observed cells stay as they were. Cells
-    stay missing only in columns that `columns_` lists as ignored, such as identifiers.
+    stay missing only in columns that were empty, or that `columns_` lists as ignored.
 
     Parameters
     ----------
     n_neighbors : int or "auto", default "auto"
-    columns, n_jobs, device
-        As for `Classifier`.
-    """
+        How many donor rows vote on a cell. "auto" chooses that for each column.
+    columns : dict, optional
+        Overrules what is done with a column: "number", "category", "date", "latitude" with
+        "longitude", "groups", "ignored", or a list of its levels in order.
+    n_jobs : int, optional
+        Threads to use. The default is every core that the process is allowed.
+    device : str, default "cpu"
+        "cuda" searches on a GPU, with the same answers.
 
-    n_neighbors: int | str
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import nearkin
+    >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+    >>> homes["kind"] = ["flat", None, "flat", "house", "house", "house"]
+    >>> nearkin.Imputer().fit_transform(homes).kind.tolist()
+    ['flat', 'flat', 'flat', 'house', 'house', 'house']
+    """
 
     def __init__(
         self,
@@ -67,54 +59,117 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableModel[ImputerState]):
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> None:
-        store_parameters(locals())
+        self.n_neighbors = n_neighbors
+        self.columns = columns
+        self.n_jobs = n_jobs
+        self.device = device
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Store a copy of the table, and learn how to fill the columns that have missing values."""
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Store a copy of the table, and learn how to fill the columns that have missing values.
+
+        Any other column is learned when it is first needed.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            The rows, as they are: with numbers, text, dates and missing values.
+        y : None
+            Ignored. A scikit-learn pipeline passes it.
+
+        Returns
+        -------
+        self
+            The model.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> homes["kind"] = ["flat", None, "flat", "house", "house", "house"]
+        >>> nearkin.Imputer().fit(homes).columns_.kind.to_dict()
+        {'area': 'number', 'kind': 'category'}
+        """
         self._check_parameters(n_neighbors=COUNT | one_of("auto"))
-        state = self._learn(self._first_rows(X))
-        needy = np.flatnonzero(state.missing.any(axis=0) & ~state.missing.all(axis=0)).tolist()
-        with Progress("Learning each column", len(needy)) as progress:
-            for position in needy:
-                self._filler(state, position)
+        state = self._learn(Rows.of(X))
+        fillable = np.flatnonzero(state.missing.any(axis=0) & ~state.missing.all(axis=0)).tolist()
+        with Progress("Learning each column", len(fillable)) as progress:
+            for position in fillable:
+                state.model(position, self._options())
                 progress.advance(1)
-        self._state = state
+        self.state_ = state
         return self
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Store more donors, and learn again if they call for it. If not yet fitted, fit."""
-        return self._add_unlabelled(X)
-
     def transform(self, X: Any) -> Any:
-        """Return a copy of the table, in the same library, with its missing values filled.
+        """Return a copy of the table with its missing values filled.
 
-        Under `set_output`, its columns are those of `get_feature_names_out`, in that order.
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        table
+            In the library of `X`. Under `set_output`, its columns are those of
+            `get_feature_names_out`, in that order.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> homes["kind"] = ["flat", None, "flat", "house", "house", "house"]
+        >>> imputer = nearkin.Imputer().fit(homes)
+        >>> imputer.transform(pd.DataFrame({"area": [125], "kind": [None]})).kind.tolist()
+        ['house']
         """
-        state, (given, origin) = self._fitted(), as_frame(X)
+        state = self._fitted()
         table = state.table
-        frame, values = self._read(given if origin.library != "array" else X, table)
+        given, origin = as_frame(X)
+        frame, values = self._read(X if origin.is_array else given, table)
         result = frame.copy()
         with Progress("Filling each column", values.shape[1]) as progress:
             for position, column in enumerate(table.used):
                 missing = column.missing(frame[column.name], values[:, position])
                 if missing.any() and (known := ~state.missing[:, position]).any():
-                    estimates = self._donors(state, position).estimates(values[missing])
+                    donors = state.donors(position, self._options(), self.device)
                     stored = table.rows.frame[column.name][known], table.values[known, position]
-                    cells = writing.cells_for(estimates, *stored, column)
+                    cells = writing.cells_for(donors.estimates(values, missing), *stored, column)
                     result[column.name] = writing.filled(frame[column.name], missing, cells, column)
                 progress.advance(1)
         result = origin.rows(result.set_axis(given.columns, axis=1))
-        by_name = "array" not in (origin.library, table.rows.origin.library)
+        by_name = not (origin.is_array or table.rows.origin.is_array)
         return _with_columns(result, table.rows.frame) if by_name and self._is_renamed() else result
 
-    def donors(self, X: Any, row: Any, column: Any) -> Any:
-        """Name the stored rows behind one filled cell of `X`, given its row label and column.
+    def donors(self, X: Any, row: Hashable, column: Hashable) -> Any:
+        """Name the stored rows behind one filled cell.
 
-        Returns a frame of `row`, `distance`, `weight` and `value`, nearest first. For numbers,
-        `adjusted_value` allows for how the rows differ, and its weighted sum is the estimate.
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            Rows with the training table's columns.
+        row, column : label
+            Those of a missing cell in `X`.
+
+        Returns
+        -------
+        frame
+            `row`, `distance`, `weight` and `value`, nearest first. For numbers, `adjusted_value`
+            allows for how the rows differ, and its weighted sum is the estimate.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> homes["kind"] = ["flat", None, "flat", "house", "house", "house"]
+        >>> nearkin.Imputer(2).fit(homes).donors(homes, 1, "kind").value.tolist()
+        ['flat', 'flat']
         """
         state = self._fitted()
-        table, names = state.table, [each.name for each in state.table.used]
+        table = state.table
+        names = [each.name for each in table.used]
         frame, values = self._read(X, table)
         asked = positions_of(frame.index, [row])
         if column not in names or state.missing[:, names.index(column)].all():
@@ -123,9 +178,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableModel[ImputerState]):
         kind = table.used[position]
         if len(asked) > 1 or not kind.missing(frame[column], values[:, position])[asked]:
             raise ValueError(f"Row {row!r}, column {column!r} is not one missing cell.")
-        donors = self._donors(state, position)
-        (vote,) = retrace(donors.vote, donors.as_queries(values[asked]))
-        cells = table.rows.frame[column].iloc[donors.rows[vote.positions]]
+        donors = state.donors(position, self._options(), self.device)
+        (vote,) = votes_by_row(donors.vote, donors.prepared(values, asked))
+        cells = table.rows.frame[column].iloc[donors.rows[vote.rows]]
         found = {
             "row": cells.index.to_flat_index(),
             "distance": vote.distances,
@@ -141,36 +196,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, TableModel[ImputerState]):
         own = getattr(self, "_sklearn_output_config", {})
         return bool(own.get("transform", get_config()["transform_output"]) != "default")
 
-    def _filler(self, state: ImputerState, position: int) -> Filler:
-        if position not in state.fillers:
-            choices = Choices(self.n_neighbors, n_jobs=self.n_jobs)
-            state.fillers[position] = learn_filler(
-                state.table, state.missing, state.turns, position, choices
-            )
-        return state.fillers[position]
-
-    def _donors(self, state: ImputerState, position: int) -> Donors:
-        donors = state.donors.get(position)
-        if donors is None:
-            filler, table = self._filler(state, position), state.table
-            donors = gather_donors(filler, table, state.missing, position, self.n_jobs, self.device)
-            if table.values.size * (len(state.donors) + 1) < _KEPT_VALUES:
-                state.donors[position] = donors
-        return donors
+    def _options(self) -> LearningOptions:
+        return LearningOptions(self.n_neighbors, n_jobs=self.n_jobs)
 
     def _learn(self, rows: Rows, earlier: Sequence[Column] = ()) -> ImputerState:
-        return ImputerState.of(self._unlabelled_table(rows, earlier, keep_constants=True), {})
+        return ImputerState(self._table(rows, earlier, constants=True), {})
 
-    def _updated(self, update: Update) -> ImputerState:
-        fillers = dict(self._state.fillers)
-        return ImputerState.of(
-            update.after, {at: each.after(update) for at, each in fillers.items()}
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out the indexes, which are rebuilt when needed."""
-        kept = dict(super().__getstate__())
-        return kept | ({"_state": self._state._replace(donors={})} if "_state" in kept else {})
+    def _updated(self, update: TableUpdate) -> ImputerState:
+        models = self.state_.models.copy()  # which another thread's `transform` may be adding to
+        return ImputerState(update.after, {at: each.after(update) for at, each in models.items()})
 
 
 def _with_columns(result: Any, training: pd.DataFrame) -> Any:

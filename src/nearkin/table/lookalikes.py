@@ -1,25 +1,29 @@
 """`Lookalikes`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nearkin.arrays import Floats
-from nearkin.parameters import COUNT, MAPPING, NONE, Rule, number, store_parameters
-from nearkin.search import top_k_order
+from nearkin.arrays import Floats, Mask
+from nearkin.parameters import COUNT, MAPPING, NONE, Rule, number
+from nearkin.search import Neighbors, leave_out, top_k_order
+from nearkin.table.base import UnsupervisedModel
+from nearkin.table.columns.encoder import robust_encoder
 from nearkin.table.columns.inference import category
-from nearkin.table.columns.kinds import Constant, UsedColumn
+from nearkin.table.columns.kinds import Column, Constant, UsedColumn
 from nearkin.table.frames import listed
 from nearkin.table.inspection.explanation import Explanation
+from nearkin.table.model.encoder_updates import TableUpdate
 from nearkin.table.model.rows import Rows, StoredTable
-from nearkin.table.model.training_set import TrainingSet
 from nearkin.table.model.updates import positions_of
-from nearkin.table.unlabelled import Unlabelled
+from nearkin.table.state import SearchState
+
+_WEIGHT = number(lambda weight: 0 <= weight < 1e50, "from 0 up")  # so that no square overflows
 
 
-class Lookalikes(Unlabelled[None]):
+class Lookalikes(UnsupervisedModel[SearchState]):
     """Find the rows of a raw table that are most like a new row, or a stored one.
 
     Parameters
@@ -27,11 +31,24 @@ class Lookalikes(Unlabelled[None]):
     weights : dict, optional
         By column name: how much a difference counts. The default is 1, and 0 leaves it out.
     metric : {"euclidean", "manhattan", "cosine"}, default "euclidean"
-    columns, n_jobs, device
-        As for `Classifier`.
-    """
+        How the scaled rows are compared.
+    columns : dict, optional
+        Overrules what is done with a column: "number", "category", "date", "latitude" with
+        "longitude", "groups", "ignored", or a list of its levels in order.
+    n_jobs : int, optional
+        Threads to use. The default is every core that the process is allowed.
+    device : str, default "cpu"
+        "cuda" searches on a GPU, with the same answers.
 
-    weights: Any
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import nearkin
+    >>> homes = pd.DataFrame({"area": [50, 60, 70, 110], "town": ["Ayr", "Bath", "Ayr", "Bath"]})
+    >>> finder = nearkin.Lookalikes(weights={"town": 0}).fit(homes)
+    >>> finder.find(rows=[0], k=2)[0].neighbors.row.tolist()
+    [1, 2]
+    """
 
     def __init__(
         self,
@@ -42,7 +59,11 @@ class Lookalikes(Unlabelled[None]):
         n_jobs: int | None = None,
         device: str = "cpu",
     ) -> None:
-        store_parameters(locals())
+        self.weights = weights
+        self.metric = metric
+        self.columns = columns
+        self.n_jobs = n_jobs
+        self.device = device
 
     def find(
         self, X: Any = None, k: int = 5, *, rows: Any = None, where: Any = None
@@ -51,59 +72,80 @@ class Lookalikes(Unlabelled[None]):
 
         Parameters
         ----------
-        X : table, optional
+        X : pandas, polars or Arrow table, or array, optional
             New rows. Without it, stored rows are asked about, each with itself left out.
         k : int, default 5
-        rows : a label or several, optional
+            How many to find for each row.
+        rows : label, or list of labels, optional
             Which stored rows to ask about. By default, all.
         where : dict, boolean array or callable, optional
             Which stored rows can be found: `{"in_stock": True, "size": ["S", "M"]}`; a mask; or a
             function from the stored table to a mask.
+
+        Returns
+        -------
+        list of Explanation
+            The `neighbors` of each give the labels and distances, and its `rows` the cells.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> finder = nearkin.Lookalikes().fit(homes)
+        >>> (found,) = finder.find(pd.DataFrame({"area": [80]}), k=2, where=homes.area > 100)
+        >>> found.rows.area.tolist()
+        [110, 120]
         """
         COUNT.check("k", k, "find")
-        table, stored, _ = self._fitted()
+        state = self._fitted()
+        table, stored = state.table, state.training_set
         if X is not None and rows is not None:
             raise ValueError("Give new rows as X, or the labels of stored ones as rows; not both.")
-        frame, values = table.rows.frame, table.values
         if X is None:
-            own = np.arange(len(values)) if rows is None else positions_of(frame.index, rows)
-            frame, values = frame.iloc[own], values[own]
+            labels = table.rows.frame.index
+            own = np.arange(len(labels)) if rows is None else positions_of(labels, rows)
+            frame, values = table.rows.frame.iloc[own], table.values[own]
         else:
             frame, values = self._read(X, table)
             own = np.full(len(values), -1)
-        allowed = None if where is None else _mask(table.rows, where)[stored.members]
-        width = min(k + 1, len(stored.index))
+        allowed = None if where is None else _allowed_rows(table.rows, where)[stored.first_rows]
+        points = stored.encoder.encode(values).points
         distances, nearest = stored.index.query(
-            stored.encoder.embed(values)[0], width, allowed=allowed
+            points, min(k + 1, len(stored.index)), allowed=allowed
         )
-        positions = np.where(nearest < 0, -1, stored.members[nearest])
+        positions = stored.first_rows[nearest]
+        excluded = (nearest < 0) | (positions == own[:, None])
+        distances, positions, excluded = leave_out(excluded, k, distances, positions, excluded)
         explanations = []
-        for row, (near, found) in enumerate(zip(distances, positions, strict=True)):
-            kept = np.flatnonzero((found >= 0) & (found != own[row]))[:k]
-            kept = kept[top_k_order(near[kept], found[kept], k)]
-            query = frame.iloc[row : row + 1].copy()
-            explanations.append(
-                Explanation(table, stored.encoder, query, values[row], found[kept], near[kept])
-            )
+        for row, kept in enumerate(~excluded):
+            order = top_k_order(distances[row, kept], positions[row, kept])
+            found = Neighbors(distances[row, order], positions[row, order])
+            explanations.append(state.explanation(frame, values, row, found))
         return explanations
 
     def _check_parameters(self, **rules: Rule) -> None:
         super()._check_parameters(weights=MAPPING | NONE)
 
-    def _derive(self, table: StoredTable, stored: TrainingSet) -> None:
-        return None
+    def _learn(self, rows: Rows, earlier: Sequence[Column] = ()) -> SearchState:
+        table = self._table(rows, earlier)
+        encoder = robust_encoder(table.used, table.values, self.metric, self._column_weights(table))
+        return SearchState.of(table, encoder, self.n_jobs, self.device)
+
+    def _updated(self, update: TableUpdate) -> SearchState:
+        encoder = update.applied_to(self.state_.training_set.encoder)
+        return SearchState.of(update.after, encoder, self.n_jobs, self.device)
 
     def _column_weights(self, table: StoredTable) -> Floats:
-        given, kinds = self.weights or {}, {column.name: column for column in table.columns}
+        given = self.weights or {}
+        columns = {column.name: column for column in table.columns}
         for name, weight in given.items():
-            number(lambda w: 0 <= w < 1e50, "from 0 up").check(
-                f"weights[{name}]", weight, "Lookalikes"
-            )
-            if name not in kinds:
+            _WEIGHT.check(f"weights[{name}]", weight, "Lookalikes")
+            if name not in columns:
                 raise ValueError(f"weights names {name!r}, which the table does not have.")
-            if weight and not isinstance(kinds[name], UsedColumn | Constant):
+            if weight and not isinstance(columns[name], UsedColumn | Constant):
                 raise ValueError(
-                    f"weights names {name!r}, which is left out ({kinds[name].note}). To use it, "
+                    f"weights names {name!r}, which is left out ({columns[name].note}). To use it, "
                     "give its kind in columns."
                 )
         weights = np.array([given.get(column.name, 1.0) for column in table.used], float)
@@ -112,7 +154,7 @@ class Lookalikes(Unlabelled[None]):
         return weights
 
 
-def _mask(rows: Rows, where: Any) -> Any:
+def _allowed_rows(rows: Rows, where: Any) -> Mask:
     frame = rows.frame
     if isinstance(where, Mapping):
         if absent := [name for name in where if name not in frame.columns]:
@@ -128,7 +170,7 @@ def _mask(rows: Rows, where: Any) -> Any:
     return mask.to_numpy(bool, na_value=False)
 
 
-def _matches(cells: pd.Series, wanted: Any) -> Any:
+def _matches(cells: pd.Series, wanted: Any) -> Mask:
     """Match exactly, or if nothing does, without regard to case, spaces or type."""
     matched = np.zeros(len(cells), bool)
     for value in wanted if pd.api.types.is_list_like(wanted) else [wanted]:

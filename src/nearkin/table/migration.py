@@ -13,7 +13,7 @@ from nearkin.table.model.rows import Rows
 
 Plain = dict[str, Any]
 
-# These were missing in any letter case, so the stored rows have holes where a file has them.
+# Version 1 read these as missing in any letter case, so new rows must be read the same way.
 _MISSING = ["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "nat", r"\n", "?"]
 
 
@@ -28,9 +28,7 @@ def from_version_1(contents: Plain, frame: pd.DataFrame) -> Plain:
         unknown = pd.DataFrame({"cells": pd.Series(np.nan, range(len(frame)))})
         rows["groups"] = {"column": None, "frame": pack_frame(unknown)}
     migrated = _learned_parts(contents) | {"version": 2, "columns": columns, "rows": rows}
-    migrated["parameters"] = {
-        name: _parameter(each) for name, each in contents["parameters"].items()
-    }
+    migrated["parameters"] = {k: _parameter(v) for k, v in contents["parameters"].items()}
     if "fillers" in contents:
         migrated["fillers"] = [_learned_parts(filler) for filler in contents["fillers"]]
     return migrated
@@ -42,18 +40,17 @@ def with_schema(source: Plain, rows: Rows) -> Plain:
         return source
     schema = {}
     for name, (kind, convention, keeps_na, typical, unit) in source["readings"].items():
-        own: Plain = {
-            "kind": "duration" if kind == "time" else kind,
-            "missing": [*_MISSING, "none"],
-        }
+        own: Plain = {"kind": kind, "missing": [*_MISSING, "none"]}
         if kind == "text":
-            own |= {"missing": _MISSING, "keeps": ["NA"] * keeps_na}
+            own |= {"missing": _MISSING, "keeps": ["NA"] if keeps_na else []}
         elif kind == "number":
             stored = rows.frame[name] if name in rows.frame else pd.Series(rows.targets)
             points = _percentage_points(typical, stored)
             own |= {"decimal": convention, "grouped": True, "unit": unit, "points": points}
+        elif kind == "time":
+            own |= {"kind": "duration", "order": "h:m"}
         else:
-            own["order"] = "h:m" if kind == "time" else convention
+            own["order"] = convention
         schema[name] = own
     return {"target": source["target"], "schema": schema}
 
@@ -80,11 +77,8 @@ def _column(old: Plain, cells: pd.Series, *, from_file: bool) -> Plain:
     if kind == "ignored":
         return column | {"kind": "constant" if note == "constant" else kind}
     if kind in ("category", "ordered"):
-        return column | {
-            "levels": old["levels"],
-            "cased": old["cased"],
-            "from_text": is_text(cells),
-        }
+        column |= {"levels": old["levels"], "cased": old["cased"]}
+        return column | {"from_text": is_text(cells)}
     column |= {"from_text": note.startswith("text read as"), "strict": note == "as asked"}
     if kind == "date":
         # The command line stored times with a zone as UTC without one, so nothing tells which.

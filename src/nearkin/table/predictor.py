@@ -1,43 +1,75 @@
 """What `Classifier` and `Regressor` share: from a raw table to weighted neighbours."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import column_or_1d
+from sklearn.base import is_classifier
 
-from nearkin.arrays import Floats, on_host
+from nearkin.arrays import Array, Floats, Mask
 from nearkin.files.text import printable
-from nearkin.parameters import COUNT, FLAG, NONE, RULES, as_row_weights, one_of
+from nearkin.parameters import COUNT, FLAG, NONE, RULES, one_of
+from nearkin.search import Neighbors
 from nearkin.table.base import TableModel
-from nearkin.table.columns.encoder import METRICS, Encoder
+from nearkin.table.columns.encoder import METRICS
 from nearkin.table.columns.kinds import Column, UsedColumn
-from nearkin.table.columns.selection import choose_columns
 from nearkin.table.frames import as_frame, listed
-from nearkin.table.inspection.audit import USUAL_K, audit_report
+from nearkin.table.inspection.audit import USUAL_K
 from nearkin.table.inspection.explanation import Explanation
-from nearkin.table.inspection.importances import column_importances
-from nearkin.table.inspection.novelty import Novelty, UnfamiliarWarning
-from nearkin.table.inspection.voters import Retraced, retrace
-from nearkin.table.learning.learning_set import make_training
-from nearkin.table.learning.plan import Budget, Choices, learn
-from nearkin.table.learning.tuning import Tuned
+from nearkin.table.inspection.novelty import UnfamiliarWarning
+from nearkin.table.learning.learning_set import make_learning_set
+from nearkin.table.learning.plan import LearningOptions, TrainingBudget, learn
 from nearkin.table.model import grouping
-from nearkin.table.model.encoder_updates import Update
-from nearkin.table.model.rows import Rows, StoredTable
-from nearkin.table.model.vote import make_vote
-from nearkin.table.state import Assessment, State
+from nearkin.table.model.encoder_updates import TableUpdate
+from nearkin.table.model.rows import Rows
+from nearkin.table.model.vote import RowVotes, votes_by_row
+from nearkin.table.state import PredictorState
+from nearkin.voting import Weighting
 
-_NOTABLE = 0.1  # the share of unfamiliar rows that earns a warning
+_NOTABLE = 0.1  # of the rows asked about; fewer unfamiliar ones are normal, and earn no warning
 
 
-class Predictor(TableModel[State]):
-    n_neighbors: Any
-    weights: Any
-    metric: str
-    learn: bool
+class Assessment(NamedTuple):
+    """What one search tells a predictor about some rows."""
+
+    state: PredictorState
+    frame: pd.DataFrame
+    values: Floats
+    outputs: Floats  # as in `VoteResult`
+    nearest: Floats
+
+    def unfamiliar(self) -> Mask:
+        return self.state.novelty.flags(self.frame, self.values, self.nearest)
+
+    def reason(self, row: int) -> str:
+        return self.state.novelty.reason(self.frame, self.values, row, self.nearest[row])
+
+
+class Predictor(TableModel[PredictorState]):
+    """The base of `Classifier` and `Regressor`, which document its parameters."""
+
+    class_weight: Any = None  # only a classifier takes it
+
+    def __init__(
+        self,
+        n_neighbors: int | str = "auto",
+        *,
+        weights: Weighting = "auto",
+        metric: str = "auto",
+        learn: bool = True,
+        columns: Mapping[Any, Any] | None = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.metric = metric
+        self.learn = learn
+        self.columns = columns
+        self.n_jobs = n_jobs
+        self.device = device
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
@@ -47,7 +79,9 @@ class Predictor(TableModel[State]):
         Parameters
         ----------
         X : pandas, polars or Arrow table, or array
+            The rows, as they are: with numbers, text, dates and missing values.
         y : array-like of shape (rows,)
+            Each row's class or number. None may be missing.
         sample_weight : array-like of shape (rows,), optional
             Multiplies each row's vote, and its say in learning. Weight 0 removes the row.
         groups : column name, or array-like of shape (rows,), optional
@@ -58,96 +92,190 @@ class Predictor(TableModel[State]):
         time : column name, or array-like of shape (rows,), optional
             Dates or numbers. Pass it when new rows will be later than the stored ones. The model
             is then tuned and calibrated by predicting later rows from earlier ones.
+
+        Returns
+        -------
+        self
+            The model.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> homes["street"] = ["Elm", "Oak", "Ash", "Elm", "Oak", "Ash"]
+        >>> model = nearkin.Regressor().fit(homes, homes.area * 2, groups="street")
+        >>> model.columns_.kind.to_dict()
+        {'area': 'number', 'street': 'groups'}
         """
-        self._state = self._learn(self._given_rows(X, y, sample_weight, groups, time))
+        self._check_parameters(
+            n_neighbors=COUNT | one_of("auto") | NONE,
+            metric=one_of("auto", *METRICS),
+            weights=one_of("auto") | RULES["weights"],
+            learn=FLAG,
+        )
+        rows = self._labelled(Rows.of(X), y, sample_weight)
+        rows = grouping.with_groups_and_times(rows, groups, time)
+        kept = rows.weights_under(self.class_weight) > 0
+        if kept.sum() < 2:
+            raise ValueError("Fitting needs at least 2 rows, but there is only 1 sample.")
+        if self.n_neighbors not in (None, "auto") and self.n_neighbors > kept.sum():
+            raise ValueError(f"n_neighbors={self.n_neighbors}, but there are {kept.sum()} rows.")
+        rows = rows if kept.all() else rows.take(kept)
+        self.state_ = self._learn(rows)
         return self
 
-    def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
-    ) -> Self:
-        """Store more rows, and learn again if they call for it. If not yet fitted, fit.
-
-        The parameters are those of `fit`. A column that `fit` was given as `groups` or `time`
-        need not be named again.
-        """
-        with self._updating():
-            if not self.__sklearn_is_fitted__():
-                return self.fit(X, y, sample_weight, groups, time)
-            before, more = self._state.table, self._labelled(self._more_rows(X), y, sample_weight)
-            rows, more = grouping.continued(before.rows, more, groups, time)
-            more = more.take(self._sample_weights(more) > 0)
-            newly_given = (
-                rows.groups is not before.rows.groups or rows.times is not before.rows.times
-            )
-            return self._add(before._replace(rows=rows), more, relearn=newly_given)
-
     def report(self, X: Any, coverage: float = 0.9) -> Any:
-        """Return a frame of each row's `prediction`, how sure it is, and `unfamiliar`.
+        """Return a frame of each row's prediction, its confidence, and whether it is unfamiliar.
 
-        A class comes with its probability, `confidence`, and a number with its interval at
-        `coverage`, `low` and `high`. This takes one search, where separate methods take one each.
+        This takes one search, where separate methods take one each.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            Rows with the training table's columns.
+        coverage : float, default 0.9
+            How often a regressor's interval is to hold the true value.
+
+        Returns
+        -------
+        frame
+            In the library of `X`: `prediction`; a class's probability as `confidence`, or a
+            number's interval as `low` and `high`; and `unfamiliar`.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> model = nearkin.Classifier(3).fit(homes, ["flat"] * 3 + ["house"] * 3)
+        >>> list(model.report(homes))
+        ['prediction', 'confidence', 'unfamiliar']
         """
         assessed = self._assess(X)
-        columns = self._confidence(assessed, coverage) | {"unfamiliar": assessed.unfamiliar()}
-        return as_frame(X)[1].result(pd.DataFrame(columns, assessed.frame.index))
+        columns = self._report_columns(assessed, coverage) | {"unfamiliar": assessed.unfamiliar()}
+        _, origin = as_frame(X)
+        return origin.result(pd.DataFrame(columns, assessed.frame.index))
 
     def explain(self, X: Any) -> list[Explanation]:
-        """Return, for each row, the neighbours whose weights and targets give its prediction."""
+        """Return, for each row, the neighbours whose weights and targets give its prediction.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        list of Explanation
+            Print one for a summary. Its `neighbors`, `rows` and `contributions` have the details.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> model = nearkin.Regressor(2, weights="uniform").fit(homes, homes.area * 2)
+        >>> (why,) = model.explain(pd.DataFrame({"area": [112]}))
+        >>> why.prediction, why.neighbors.target.tolist(), why.neighbors.weight.tolist()
+        (230.0, [220.0, 240.0], [0.5, 0.5])
+        """
         state = self._fitted()
         frame, values = self._read(X, state.table)
         explanations = []
-        for row, vote in enumerate(retrace(state.vote, values)):
-            query = frame.iloc[row : row + 1].copy()
-            votes = {"weight": vote.weights, "target": state.table.rows.targets[vote.positions]}
+        for row, vote in enumerate(votes_by_row(state.vote, values)):
+            votes = {"weight": vote.weights, "target": state.table.rows.targets[vote.rows]}
             if vote.adjusted_targets is not None:
                 votes["adjusted_target"] = vote.adjusted_targets
-            explanations.append(
-                Explanation(
-                    state.table,
-                    state.training_set.encoder,
-                    query,
-                    values[row],
-                    vote.positions,
-                    vote.distances,
-                    votes,
-                    unfamiliar=state.novelty.reason(query, values[row], vote.distances[0]),
-                    **self._verdict(state, vote),
-                )
-            )
+            reason = state.novelty.reason(frame, values, row, vote.distances[0])
+            details = self._explanation_fields(state, vote) | {"votes": votes, "unfamiliar": reason}
+            found = Neighbors(vote.distances, vote.rows)
+            explanations.append(state.explanation(frame, values, row, found, **details))
         return explanations
 
     def audit(self, X: Any = None, y: Any = None, k: int = USUAL_K) -> Any:
-        """Judge each stored row by the others. Returns a frame, the most suspect row first.
+        """Judge each stored row by the others, to find wrong targets.
 
-        A row's copies and the rest of its group have no say about it. The columns are `row`,
-        `target`, the neighbours' `prediction`, `suspicion`, `contradicted`,
-        `conflicting_duplicate` and `shapley`. The last is the row's exact share of a plain
-        `k`-neighbour vote's score on `X` and `y`, or by default on the stored rows in turn.
+        A row's copies and the rest of its group have no say about it.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array, optional
+            Test rows for the Shapley values. By default, the stored rows take turns.
+        y : array-like of shape (rows,), optional
+            The targets of `X`.
+        k : int, default 10
+            How many rows vote, for the Shapley values.
+
+        Returns
+        -------
+        frame
+            The most suspect row first: `row`, `target`, the neighbours' `prediction`, `suspicion`,
+            `contradicted`, `conflicting_duplicate` and `shapley`. The last is the row's exact
+            share of the score of a plain `k`-neighbour vote.
+
+        Examples
+        --------
+        >>> import nearkin
+        >>> areas = [[50], [55], [60], [65], [70], [110], [115], [120], [125]]
+        >>> kinds = ["flat", "flat", "house", "flat", "flat"] + ["house"] * 4
+        >>> report = nearkin.Classifier(3, weights="uniform").fit(areas, kinds).audit()
+        >>> report.row[report.contradicted].tolist()
+        [2]
         """
         COUNT.check("k", k, "audit")
-        state, test = self._fitted(), None
+        state = self._fitted()
+        test = None
         if X is not None:
             frame, values = self._read(X, state.table)
-            truth = self._labelled(self._first_rows(frame), y, None).targets
-            test = values, _numbered(state.classes, truth)
-        report = audit_report(state, k, test)
-        return state.table.rows.origin.result(report.reset_index(drop=True))
+            test = values, state.table.rows.coded(self._labelled(Rows.of(frame), y).targets)
+        return state.table.rows.origin.result(state.audit(k, test).reset_index(drop=True))
 
-    def is_unfamiliar(self, X: Any) -> Any:
-        """Return whether each row is far from, or outside, what was stored."""
+    def is_unfamiliar(self, X: Any) -> Mask:
+        """Tell whether each row is far from, or outside, what was stored.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        ndarray of bool, of shape (rows,)
+            True where the prediction may be poor for that reason.
+        """
         return self._assess(X).unfamiliar()
 
     def why_unfamiliar(self, X: Any) -> list[str]:
-        """Return the reason for each row that is unfamiliar, and "" for the rest."""
+        """Say why each row is unlike those stored.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        list of str
+            The reason for each row that is unfamiliar, and "" for the rest.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import nearkin
+        >>> homes = pd.DataFrame({"area": [50, 60, 70, 110, 120, 130]})
+        >>> model = nearkin.Classifier(3).fit(homes, ["flat"] * 3 + ["house"] * 3)
+        >>> model.why_unfamiliar(pd.DataFrame({"area": [65, 900]}))
+        ['', 'area 900 is above the stored 50 to 130']
+        """
         assessed = self._assess(X)
-        return [
-            assessed.reason(row) if odd else "" for row, odd in enumerate(assessed.unfamiliar())
-        ]
+        flags = assessed.unfamiliar()
+        return [assessed.reason(row) if flag else "" for row, flag in enumerate(flags)]
 
     @property
     def k_(self) -> int:
         """How many rows vote."""
-        return self._fitted().tuned.rule.k
+        return self._fitted().tuning.rule.k
 
     @property
     def metric_(self) -> str:
@@ -162,8 +290,8 @@ class Predictor(TableModel[State]):
     @property
     def sweep_(self) -> pd.Series:
         """The held-out loss for each k: log loss, or root mean squared error."""
-        tuned = self._fitted().tuned
-        return pd.Series(tuned.losses, pd.Index(tuned.ks, name="k"), name="loss", copy=True)
+        tuning = self._fitted().tuning
+        return pd.Series(tuning.losses, pd.Index(tuning.ks, name="k"), name="loss", copy=True)
 
     @property
     def feature_importances_(self) -> Floats:
@@ -172,137 +300,69 @@ class Predictor(TableModel[State]):
         They are in the table's order, and are measured when first asked for.
         """
         state = self._fitted()
-        if "importances" not in state.measured:
-            state.measured["importances"] = column_importances(state.table, state.vote)
         used = [isinstance(column, UsedColumn) for column in state.table.columns]
         importances = np.zeros(len(used))
-        importances[used] = state.measured["importances"]
+        importances[used] = state.importances()
         return importances
 
-    def _given_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any) -> Rows:
-        self._check_parameters(
-            n_neighbors=COUNT | one_of("auto") | NONE,
-            metric=one_of("auto", *METRICS),
-            weights=one_of("auto") | RULES["weights"],
-            learn=FLAG,
-        )
-        rows = self._labelled(self._first_rows(X), y, sample_weight)
-        rows = rows._replace(
-            groups=grouping.by_row(groups, rows.frame, "groups"),
-            times=grouping.by_row(time, rows.frame, "time"),
-        )
-        kept = self._sample_weights(rows) > 0
-        if kept.sum() < 2:
-            raise ValueError("Fitting needs at least 2 rows, but there is only 1 sample.")
-        if self.n_neighbors not in (None, "auto") and self.n_neighbors > kept.sum():
-            raise ValueError(f"n_neighbors={self.n_neighbors}, but there are {kept.sum()} rows.")
-        return rows if kept.all() else rows.take(kept)
-
-    def _labelled(self, rows: Rows, y: Any, sample_weight: Any) -> Rows:
+    def _labelled(self, rows: Rows, y: Any, sample_weight: Any = None) -> Rows:
         if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        # As objects first, or NumPy would spell a missing label "nan", and drop a mask.
-        given = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(on_host(y))
-        targets = pd.Series(column_or_1d(given, warn=True)).infer_objects().to_numpy(copy=True)
-        if len(targets) != len(rows.frame):
-            raise ValueError(f"The table has {len(rows.frame):,} rows, but y has {len(targets):,}.")
-        if (missing := pd.isna(targets) | np.ravel(np.ma.getmask(y))).any():
-            raise ValueError(
-                f"The target is missing (NaN) in rows {listed(rows.frame.index[missing])}. Drop "
-                "those rows, or fill it in."
-            )
-        weights = as_row_weights(sample_weight, len(targets))
-        targets = self._checked(targets, rows.frame.index)
-        return rows._replace(targets=targets, weights=rows.weights if weights is None else weights)
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        rows = rows.labelled(y, classifying=is_classifier(self), sample_weight=sample_weight)
+        named = set(self.class_weight) if isinstance(self.class_weight, dict) else set()
+        if named and named.isdisjoint(rows.classes()) and not self.__sklearn_is_fitted__():
+            raise ValueError(f"class_weight names {listed(list(named))}, which are not in y.")
+        return rows
 
-    def _grouped_table(
-        self, rows: Rows, earlier: Sequence[Column] = ()
-    ) -> tuple[StoredTable, grouping.Grouping]:
-        """Decide what each column is, and which rows are held out together."""
-        asked, targets = dict(self.columns or {}), self._targets(rows)
-        if rows.groups is not None and rows.groups.name is not None:
-            asked.setdefault(rows.groups.name, "groups")
-        plain = rows.origin.library == "array"
-        columns, values = choose_columns(rows.frame, asked, targets, plain=plain, earlier=earlier)
-        grouped = grouping.group_rows(StoredTable(rows, columns, values), targets)
-        columns = grouping.without_unused_groups(columns, grouped.columns)
-        return StoredTable(rows, columns, values), grouped
+    def _stored_and_added(self, stored: Rows, added: Rows, *labels: Any) -> tuple[Rows, Rows]:
+        y, sample_weight, groups, time = labels
+        added = self._labelled(added, y, sample_weight)
+        stored, added = grouping.continued_groups_and_times(stored, added, groups, time)
+        return stored, added.take(added.weights_under(self.class_weight) > 0)
 
-    def _learn(self, rows: Rows, earlier: Sequence[Column] = ()) -> State:
-        table, grouped = self._grouped_table(rows, earlier)
-        training = make_training(
-            table.used,
-            table.values,
-            self._targets(rows),
-            self._sample_weights(rows),
-            grouped.numbers,
-            grouping.read_times(rows.times, rows.frame.index),
+    def _learn(self, rows: Rows, earlier: Sequence[Column] = ()) -> PredictorState:
+        table, groups = grouping.grouped_table(rows, self.columns, earlier)
+        weights = rows.weights_under(self.class_weight)
+        times = grouping.read_times(rows.times, rows.frame.index)
+        targets = rows.coded_targets()
+        data = make_learning_set(table.used, table.values, targets, weights, groups.numbers, times)
+        options = LearningOptions(
+            self.n_neighbors, self.weights, self.metric, self.learn, self.n_jobs
         )
-        choices = Choices(self.n_neighbors, self.weights, self.metric, self.learn, self.n_jobs)
-        encoder, tuned = learn(training, choices, Budget())
-        del training
-        return self._built(table, encoder, tuned)
+        encoder, tuning = learn(data, options, TrainingBudget())
+        del data  # a copy of the table, which need not be held while the index is built
+        return PredictorState(table, encoder, tuning, weights, self.n_jobs, self.device)
 
-    def _updated(self, update: Update) -> State:
-        state, rows = self._state, update.after.rows
+    def _updated(self, update: TableUpdate) -> PredictorState:
+        rows = update.after.rows
         grouping.read_times(rows.times, rows.frame.index)  # refuse now what relearning would
-        tuned = state.tuned
-        if state.classes is not None:
-            numbers = _numbered(self._classes(rows.targets), state.classes)
-            tuned = tuned._replace(calibration=tuned.calibration.renumbered(numbers))
-        return self._built(update.after, update.applied_to(state.training_set.encoder), tuned)
-
-    def _built(self, table: StoredTable, encoder: Encoder, tuned: Tuned) -> State:
-        """Index the rows, under a distance and a vote that were learned."""
-        rows = table.rows
-        targets, weights = self._targets(rows), self._sample_weights(rows)
-        vote = make_vote(
-            table.values, encoder, tuned.rule, targets, weights, self.n_jobs, self.device
-        )
-        novelty = Novelty.of(table, vote.training_set)
-        return State(table, vote, tuned, novelty, self._classes(rows.targets), {})
+        tuning = self.state_.tuning
+        if rows.classifying:
+            calibration = tuning.calibration.renumbered(rows.coded(self.state_.classes))
+            tuning = tuning._replace(calibration=calibration)
+        encoder = update.applied_to(self.state_.training_set.encoder)
+        weights = rows.weights_under(self.class_weight)
+        return PredictorState(update.after, encoder, tuning, weights, self.n_jobs, self.device)
 
     def _assess(self, X: Any, *, warn: bool = False) -> Assessment:
         state = self._fitted()
         frame, values = self._read(X, state.table)
-        assessed = Assessment(state, frame, values, *state.vote.outputs(values))
-        if warn and (odd := assessed.unfamiliar()).sum() > _NOTABLE * len(odd):
-            first = int(odd.argmax())
-            warnings.warn(
-                printable(
-                    f"{odd.sum():,} of {len(odd):,} rows are unlike the stored ones, so their "
-                    f"predictions may be poor. In row {listed(frame.index[[first]])}, "
-                    f"{assessed.reason(first)}. See why_unfamiliar."
-                ),
-                UnfamiliarWarning,
-                stacklevel=3,
+        assessed = Assessment(state, frame, values, *state.vote(values))
+        if warn and (flags := assessed.unfamiliar()).sum() > _NOTABLE * len(flags):
+            first = int(flags.argmax())
+            message = (
+                f"{flags.sum():,} of {len(flags):,} rows are unlike the stored ones, so their "
+                f"predictions may be poor. In row {listed(frame.index[[first]])}, "
+                f"{assessed.reason(first)}. See why_unfamiliar."
             )
+            warnings.warn(printable(message), UnfamiliarWarning, stacklevel=3)
         return assessed
 
-    def _targets(self, rows: Rows) -> Any:
-        return _numbered(self._classes(rows.targets), rows.targets)
-
-    def _sample_weights(self, rows: Rows) -> Floats:
-        return rows.weights
-
-    def _classes(self, targets: Any) -> Any:
-        """Return the classes in order, or None for regression."""
-        return None
-
-    def _checked(self, targets: Any, labels: pd.Index) -> Any:
-        raise NotImplementedError
-
-    def _confidence(self, assessed: Assessment, coverage: float) -> dict[str, Any]:
+    def _report_columns(self, assessed: Assessment, coverage: float) -> dict[str, Array]:
         """Return the columns of a report that depend on the task."""
         raise NotImplementedError
 
-    def _verdict(self, state: State, vote: Retraced) -> dict[str, Any]:
+    def _explanation_fields(self, state: PredictorState, vote: RowVotes) -> dict[str, Any]:
         """Return the fields of an explanation that depend on the task."""
         raise NotImplementedError
-
-
-def _numbered(classes: Any, targets: Any) -> Any:
-    """Return each target's position among the classes, or -1. Amounts stay as they are."""
-    return targets if classes is None else pd.Index(classes).get_indexer(targets).astype(np.int64)

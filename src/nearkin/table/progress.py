@@ -5,15 +5,18 @@ import threading
 import time
 from typing import Any, Self
 
-_PATIENCE = 2.0  # seconds before the bar appears
+_DELAY = 2.0  # seconds before the bar appears, so that a quick fit does not flicker
 
 
 class Progress:
     """Counts work from any thread. `total` is how much there will be."""
 
     def __init__(self, description: str, total: float | None = 1.0, *, shown: bool = True) -> None:
-        self.description, self.total = description, total
-        self._done, self._started, self._lock = 0.0, time.monotonic(), threading.Lock()
+        self.description = description
+        self.total = total
+        self._done = 0.0
+        self._due = time.monotonic() + _DELAY
+        self._lock = threading.Lock()
         self._bar: Any = None
         watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         self._wanted = shown and watched
@@ -21,7 +24,7 @@ class Progress:
     def advance(self, amount: float) -> None:
         with self._lock:
             self._done += amount
-            if self._wanted and self._bar is None and time.monotonic() - self._started > _PATIENCE:
+            if self._wanted and self._bar is None and time.monotonic() > self._due:
                 from rich import console, progress
 
                 self._bar = progress.Progress(

@@ -15,34 +15,19 @@ from nearkin.files.archive import write_archive
 from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.stored_cells import pack_cell, unpack_cell
 from nearkin.files.stored_frames import pack_frame, unpack_frame
-from nearkin.table.classifier import Classifier
 from nearkin.table.columns import kinds
 from nearkin.table.columns.encoder import Encoder, table_size
 from nearkin.table.columns.features import Feature
-from nearkin.table.frames import Origin
-from nearkin.table.imputation.column_models import Filler
-from nearkin.table.imputation.gaussian import Completer
-from nearkin.table.imputer import Imputer, ImputerState
-from nearkin.table.learning.tuning import Tuned
-from nearkin.table.lookalikes import Lookalikes
-from nearkin.table.migration import from_version_1, with_schema
+from nearkin.table.frames import TableOrigin
+from nearkin.table.imputation.column_models import ColumnModel
+from nearkin.table.imputation.gaussian import GaussianModel
+from nearkin.table.migration import Plain, with_schema
 from nearkin.table.model.conformal import Calibration
 from nearkin.table.model.rows import Rows, StoredTable
-from nearkin.table.model.training_file import Source
-from nearkin.table.model.vote_rule import Falloff, Rule
-from nearkin.table.outliers import OutlierDetector
-from nearkin.table.predictor import Predictor
-from nearkin.table.regressor import Regressor
+from nearkin.table.model.training_file import TrainingFile
+from nearkin.table.model.vote_rule import Falloff, Tuning, VoteRule
+from nearkin.table.state import FittedState, ImputerState, PredictorState, SearchState
 
-Plain = dict[str, Any]
-
-_MODELS: dict[str, Any] = {
-    "Classifier": Classifier,
-    "Imputer": Imputer,
-    "Lookalikes": Lookalikes,
-    "OutlierDetector": OutlierDetector,
-    "Regressor": Regressor,
-}
 _COLUMNS: dict[str, type[kinds.Column]] = {
     "boolean": kinds.Boolean,
     "category": kinds.Category,
@@ -61,65 +46,54 @@ _COLUMNS: dict[str, type[kinds.Column]] = {
 _COLUMN_KINDS = {column: kind for kind, column in _COLUMNS.items()}
 
 
-def save_model(model: Any, path: str | os.PathLike[str]) -> None:
-    (kind,) = (name for name, known in _MODELS.items() if isinstance(model, known))
-    state = model._fitted()
-    parameters = {
-        name: {"pairs": [list(map(pack_cell, pair)) for pair in value.items()]}
-        if hasattr(value, "items")
-        else value
-        for name, value in model.get_params().items()
-        if name != "device"
-    }
-    contents = {
+def save_model(
+    path: str | os.PathLike[str],
+    kind: str,
+    parameters: Plain,
+    state: FittedState,
+    source: TrainingFile | None,
+) -> None:
+    """Write the model of the class named `kind`. `loading.py` reverses this."""
+    contents: Plain = {
         "kind": kind,
-        "parameters": parameters,
+        "parameters": {k: _pack_parameter(v) for k, v in parameters.items() if k != "device"},
         "rows": _pack_rows(state.table.rows),
         "columns": [_pack_column(column) for column in state.table.columns],
     }
-    if hasattr(model, "source_"):
-        target, schema = model.source_
-        contents["source"] = {
-            "target": target,
-            "schema": {name: _pack_schema(each) for name, each in schema.items()},
-        }
-    if isinstance(model, Imputer):
-        contents["fillers"] = [_pack_filler(*pair) for pair in dict(state.fillers).items()]
-    else:
+    if source is not None:
+        schema = {name: _pack_schema(each) for name, each in source.schema.items()}
+        contents["source"] = {"target": source.target, "schema": schema}
+    if isinstance(state, ImputerState):
+        contents["fillers"] = [_pack_column_model(*pair) for pair in state.models.copy().items()]
+    if isinstance(state, SearchState):
         contents["space"] = _pack_encoder(state.training_set.encoder)
-    if isinstance(model, Predictor):
-        contents["vote"] = _pack_vote(state.tuned)
+    if isinstance(state, PredictorState):
+        contents["vote"] = _pack_tuning(state.tuning)
     write_archive(path, contents)
 
 
-def load_model(contents: Plain, device: str) -> Any:
-    frame = unpack_frame(contents["rows"]["frame"], len(contents["rows"]["weights"]))
-    if contents["version"] == 1:
-        contents = from_version_1(contents, frame)
-    parameters = {
-        name: {unpack_cell(key): unpack_cell(each) for key, each in value["pairs"]}
-        if isinstance(value, dict)
-        else value
-        for name, value in contents["parameters"].items()
-    }
-    model = _MODELS[contents["kind"]](**parameters, device=device)
+def _pack_parameter(value: Any) -> Any:
+    if not hasattr(value, "items"):
+        return value
+    return {"pairs": [list(map(pack_cell, pair)) for pair in value.items()]}
+
+
+def unpack_parameter(packed: Any) -> Any:
+    if not isinstance(packed, dict):
+        return packed
+    return {unpack_cell(key): unpack_cell(value) for key, value in packed["pairs"]}
+
+
+def unpack_table(contents: Plain, frame: pd.DataFrame) -> tuple[StoredTable, TrainingFile | None]:
+    """Return the stored table, given its unpacked `frame`, and any file that it was read from."""
     columns = [_unpack_column(each) for each in contents["columns"]]
-    rows = _unpack_rows(contents["rows"], frame)
-    if "source" in contents:
-        source = with_schema(contents["source"], rows)
-        schema = {name: _unpack_schema(each) for name, each in source["schema"].items()}
-        model.source_ = Source(source["target"], schema)
-        columns = [model.source_.applied_to(column) for column in columns]
-    table = StoredTable.of(rows, columns)
-    if isinstance(model, Imputer):
-        fillers = {each["column"]: _unpack_filler(each, table) for each in contents["fillers"]}
-        model._state = ImputerState.of(table, fillers)
-    elif isinstance(model, Predictor):
-        encoder = _unpack_encoder(contents["space"], table)
-        model._state = model._built(table, encoder, _unpack_vote(contents["vote"]))
-    else:
-        model._state = model._built(table, _unpack_encoder(contents["space"], table))
-    return model
+    rows = _unpack_rows(contents["rows"], frame, classifying=contents["kind"] == "Classifier")
+    if "source" not in contents:
+        return StoredTable.of(rows, columns), None
+    packed = with_schema(contents["source"], rows)
+    schema = {name: _unpack_schema(each) for name, each in packed["schema"].items()}
+    source = TrainingFile(packed["target"], schema)
+    return StoredTable.of(rows, [source.applied_to(column) for column in columns]), source
 
 
 def _pack_rows(rows: Rows) -> Plain:
@@ -132,24 +106,25 @@ def _pack_rows(rows: Rows) -> Plain:
         "schema": None if schema is None else memoryview(schema.serialize()),
         "targets": targets,
         "weights": rows.weights,
-        "counted": rows.counted,
+        "counted": rows.next_label,
         "learned": rows.learned,
         "groups": _pack_series(rows.groups),
         "times": _pack_series(rows.times),
     }
 
 
-def _unpack_rows(packed: Plain, frame: pd.DataFrame) -> Rows:
+def _unpack_rows(packed: Plain, frame: pd.DataFrame, *, classifying: bool) -> Rows:
     weights, schema, targets = packed["weights"], packed["schema"], packed["targets"]
     if weights.ndim != 1 or packed["library"] not in ("pandas", "polars", "pyarrow", "array"):
         raise ValueError("its rows are of no known form")
     return Rows(
         frame,
-        Origin(packed["library"], schema and pa.ipc.read_schema(pa.py_buffer(schema))),
+        TableOrigin(packed["library"], schema and pa.ipc.read_schema(pa.py_buffer(schema))),
         weights,
         int(packed["counted"]),
         int(packed["learned"]),
         targets and unpack_frame(targets, len(frame))["target"].to_numpy(),
+        classifying,
         _unpack_series(packed["groups"], len(frame)),
         _unpack_series(packed["times"], len(frame)),
     )
@@ -219,7 +194,7 @@ def _unpack_schema(packed: Plain) -> ColumnSchema:
 
 
 def _pack_encoder(encoder: Encoder) -> Plain:
-    """Join the features' arrays, so that a wide table does not make thousands of members."""
+    """Join the features' arrays, or a wide table would make thousands of ZIP members."""
     return {
         "features": [
             [f.column, f.part, f.fill, f.other, len(f.knots), table.shape[1], f.meridian]
@@ -235,13 +210,15 @@ def _pack_encoder(encoder: Encoder) -> Plain:
     }
 
 
-def _unpack_encoder(packed: Plain, table: StoredTable) -> Encoder:
-    features, tables, knots, own, used = [], [], packed["knots"], packed["own"], table.used
+def unpack_encoder(packed: Plain, table: StoredTable) -> Encoder:
+    features, tables = [], []
+    knots, own = packed["knots"], packed["own"]  # each feature takes its part off their fronts
+    used = table.used
     for column, part, fill, other, count, width, meridian in packed["features"]:
         features.append(Feature(column, part, knots[:count], fill, other, meridian))
-        lines = table_size(features[-1], used)
-        tables.append(own[: lines * width].reshape(lines, width))
-        knots, own = knots[count:], own[lines * width :]
+        slots = table_size(features[-1], used)
+        tables.append(own[: slots * width].reshape(slots, width))
+        knots, own = knots[count:], own[slots * width :]
     if packed["shared"].shape[0] != sum(map(len, tables)):
         raise ValueError("its tables do not match its features")
     return Encoder(
@@ -255,8 +232,9 @@ def _unpack_encoder(packed: Plain, table: StoredTable) -> Encoder:
     )
 
 
-def _pack_vote(tuned: Tuned) -> Plain:
-    rule, weighting = tuned.rule, tuned.rule.weighting
+def _pack_tuning(tuning: Tuning) -> Plain:
+    rule = tuning.rule
+    weighting: Any = rule.weighting
     if isinstance(weighting, Falloff):
         weighting = {
             "sharpness": weighting.sharpness,
@@ -268,45 +246,46 @@ def _pack_vote(tuned: Tuned) -> Plain:
             "k": rule.k,
             "weighting": weighting,
             "prior": rule.prior,
-            "share": rule.share,
+            "share": rule.adjustment,
             "logarithm": rule.logarithm,
         },
-        "ks": tuned.ks,
-        "losses": tuned.losses,
-        "scores": tuned.calibration.scores,
-        "score_classes": tuned.calibration.classes,
-        "least_spread": tuned.calibration.least_spread,
+        "ks": tuning.ks,
+        "losses": tuning.losses,
+        "scores": tuning.calibration.scores,
+        "score_classes": tuning.calibration.classes,
+        "least_spread": tuning.calibration.least_spread,
     }
 
 
-def _unpack_vote(packed: Plain) -> Tuned:
-    rule, weighting = packed["rule"], packed["rule"]["weighting"]
+def unpack_tuning(packed: Plain) -> Tuning:
+    rule = packed["rule"]
+    weighting = rule["weighting"]
     if isinstance(weighting, dict):
         weighting = Falloff(weighting["sharpness"], weighting["spike"], weighting["softening"])
-    return Tuned(
-        Rule(rule["k"], weighting, rule["prior"], rule["share"], rule["logarithm"]),
+    return Tuning(
+        VoteRule(rule["k"], weighting, rule["prior"], rule["share"], rule["logarithm"]),
         packed["ks"],
         packed["losses"],
         Calibration(packed["scores"], packed["score_classes"], packed["least_spread"]),
     )
 
 
-def _pack_filler(column: int, filler: Filler) -> Plain:
-    completer = filler.completer
+def _pack_column_model(column: int, model: ColumnModel) -> Plain:
     return {
         "column": column,
         "completer": {
-            "places": completer.places,
-            "means": completer.means,
-            "spreads": completer.spreads,
-            "precision": completer.precision,
+            "places": model.gaussian.columns,
+            "means": model.gaussian.means,
+            "spreads": model.gaussian.spreads,
+            "precision": model.gaussian.precision,
         },
-        "space": _pack_encoder(filler.encoder),
-        "vote": _pack_vote(filler.tuned),
+        "space": _pack_encoder(model.encoder),
+        "vote": _pack_tuning(model.tuning),
     }
 
 
-def _unpack_filler(packed: Plain, table: StoredTable) -> Filler:
-    keys = "places", "means", "spreads", "precision"
-    completer = Completer(*(packed["completer"][key] for key in keys))
-    return Filler(completer, _unpack_encoder(packed["space"], table), _unpack_vote(packed["vote"]))
+def unpack_column_model(packed: Plain, table: StoredTable) -> ColumnModel:
+    own = packed["completer"]
+    gaussian = GaussianModel(own["places"], own["means"], own["spreads"], own["precision"])
+    encoder = unpack_encoder(packed["space"], table)
+    return ColumnModel(gaussian, encoder, unpack_tuning(packed["vote"]))

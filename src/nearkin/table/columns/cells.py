@@ -17,7 +17,7 @@ _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[t ](\d\d:\d\d.*)")
 _ENDS_IN_OFFSET = r"[T ]\d[\d:.,]*\s*(?:Z|[+-]\d\d?(?::?\d\d)*)$"
 
 
-def plain(cells: pd.Series) -> pd.Series:
+def unpacked(cells: pd.Series) -> pd.Series:
     """Unpack Arrow's dictionaries and nested types, which pandas converts by the whole batch."""
     kind = getattr(cells.dtype, "pyarrow_dtype", None)
     if kind is None or not (pa.types.is_dictionary(kind) or pa.types.is_nested(kind)):
@@ -28,7 +28,7 @@ def plain(cells: pd.Series) -> pd.Series:
 
 def distinct(cells: pd.Series) -> tuple[Longs, list[Any]]:
     """Number the distinct cells, and list them. Missing ones get -1."""
-    cells = plain(cells)
+    cells = unpacked(cells)
     try:
         codes, uniques = pd.factorize(cells)
     except (TypeError, NotImplementedError):  # lists, sets or dicts
@@ -121,7 +121,7 @@ def as_timestamps(cells: pd.Series) -> tuple[Floats, Mask]:
     else:
         if cells.dtype.kind == "f":  # as 20240131 becomes beside a missing value
             cells = cells.map(lambda cell: spelling(cell, cased=True), na_action="ignore")
-        cells = plain(cells).astype("string").str.strip()
+        cells = unpacked(cells).astype("string").str.strip()
         zoned = cells.str.contains(_ENDS_IN_OFFSET).to_numpy(bool, na_value=False)
     dates = pd.to_datetime(cells, errors="coerce", utc=True, format="ISO8601")
     seconds = (dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds()
@@ -129,4 +129,5 @@ def as_timestamps(cells: pd.Series) -> tuple[Floats, Mask]:
 
 
 def number_text(value: float) -> str:
+    """Spell a number for people: whole from 10,000 up, and otherwise to five digits."""
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:,.5g}"

@@ -6,69 +6,72 @@ are told apart by how often rows would be equal if the columns were independent.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import compress
 
 import numpy as np
 from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
-from nearkin.arrays import Floats, Longs, Mask
+from nearkin.arrays import Array, Floats, Longs, Mask
 from nearkin.table.columns.kinds import Date, Levelled, UsedColumn
-from nearkin.table.ordering import number_equal
+from nearkin.table.ordering import are_classes, first_rows, number_equal
 
 _MOST_DISAGREEING = 0.25  # of the sets of equal rows; more are repeated measurements, not copies
-_MOST_TIED = 0.01  # the share of an identifier's values that may repeat another
-_BEYOND_CHANCE = 1.5  # times the repeats that chance explains
-# How often a row is expected to occur. Rarer rows form one band; commoner ones are not copies.
-_RAREST, _COMMONEST = 1 / 64, 4
+_MOST_TIED = 0.01  # of an identifier's values, so that a few slips do not disguise it
+_BEYOND_CHANCE = 1.5  # times the repeats that independence explains; real columns are correlated
+_RAREST = 1 / 64  # rows expected less often than this almost never repeat, so they form one band
+_COMMONEST = 4  # rows expected this often repeat too much by chance for copies to show
 
 
 def number_copies(
-    columns: Sequence[UsedColumn], values: Floats, targets: Any = None, order: Any = None
+    columns: Sequence[UsedColumn],
+    values: Floats,
+    targets: Array | None = None,
+    order: Longs | None = None,
 ) -> Longs:
     """Give each row a number that it shares only with its copies.
 
     Targets are class numbers or floats. Where only the count of some equal rows shows that they
-    include copies, those next to each other in `order` are paired.
+    include copies, those next to each other in `order` are paired. Rows are compared on all their
+    columns, and again without any identifier, since a copy is often given a new one.
     """
-    everything = [
-        (own, isinstance(column, Levelled)) for column, own in zip(columns, values.T, strict=True)
-    ]
-    copies = _number_copies(everything, targets, order)
-    others = [
-        each
-        for column, each in zip(columns, everything, strict=True)
-        if not _could_be_identifier(column, each[0])
-    ]
-    if 0 < len(others) < len(everything):
-        return linked([copies, _number_copies(others, targets, order)])
+    compared = [(own, isinstance(c, Levelled)) for c, own in zip(columns, values.T, strict=True)]
+    copies = _number_copies(compared, targets, order)
+    others = list(compress(compared, map(_is_no_identifier, columns, values.T)))
+    if 0 < len(others) < len(compared):
+        return connected_rows([copies, _number_copies(others, targets, order)])
     return copies
 
 
-def _number_copies(compared: list[tuple[Floats, bool]], targets: Any, order: Any) -> Longs:
+def _number_copies(
+    compared: list[tuple[Floats, bool]], targets: Array | None, order: Longs | None
+) -> Longs:
     """Compare rows by some columns, each given with whether its values are levels."""
-    rows = len(compared[0][0])
-    equal = number_equal([own for own, _ in compared], rows)
+    equal = number_equal([values for values, _ in compared])
+    rows = len(equal)
     if equal.max() + 1 == rows:
         return np.arange(rows)
-    identical = equal if targets is None else number_equal([equal, targets], rows)
-    if _are_few(identical):
+    identical = equal if targets is None else number_equal([equal, targets])
+    if _are_few_distinct(identical):
         return np.arange(rows)
 
     findings = [_in_equal_batches(identical, order)]
-    if not _are_few(equal):
+    if not _are_few_distinct(equal):
         copied = _repeated_beyond_chance(compared, equal)
-        disagreeing = np.bincount(equal[_firsts(identical)]) > 1
+        disagreeing = np.bincount(equal[first_rows(identical)]) > 1
         if copied.any() and disagreeing[copied].mean() <= _MOST_DISAGREEING:
             findings.append(np.where(copied[equal], equal, -1))
-    if targets is not None and targets.dtype.kind == "f":
+    if targets is not None and not are_classes(targets):
         copied = _repeated_beyond_chance([*compared, (targets, False)], identical)
         findings.append(np.where(copied[identical], identical, -1))
-    return linked(findings)
+    return connected_rows(findings)
 
 
-def linked(labellings: Sequence[Longs]) -> Longs:
-    """Number the rows so that any two with a label in common get one number. -1 is no label."""
+def connected_rows(labellings: Sequence[Longs]) -> Longs:
+    """Number the connected components, where rows with a label in common are joined.
+
+    The label -1 joins nothing.
+    """
     rows = len(labellings[0])
     starts = np.concatenate([np.flatnonzero(labels >= 0) for labels in labellings])
     ends = np.concatenate([_first_alike(labels) for labels in labellings])
@@ -82,28 +85,24 @@ def _first_alike(labels: Longs) -> Longs:
     return firsts[numbers[labels >= 0]]
 
 
-def _firsts(numbers: Longs) -> Longs:
-    return np.unique(numbers, return_index=True)[1]
-
-
-def _could_be_identifier(column: UsedColumn, values: Floats) -> bool:
-    """Tell a column of whole numbers or timestamps in which hardly any two rows agree."""
+def _is_no_identifier(column: UsedColumn, values: Floats) -> bool:
+    """Tell any column but one of whole numbers or timestamps in which hardly any two rows agree."""
     for sample in values[:1000], values:  # the first rows usually settle it
         present = sample[~np.isnan(sample)]
         if not isinstance(column, Date) and (present % 1).any():
-            return False
+            return True
         ties = len(present) - len(np.unique(present))
         if ties > _MOST_TIED * len(values):
-            return False
-    return 2 * len(present) > len(values)
+            return True
+    return 2 * len(present) <= len(values)
 
 
-def _are_few(numbers: Longs) -> bool:
+def _are_few_distinct(numbers: Longs) -> bool:
     """Tell whether there are fewer distinct rows than each has equals, on average."""
     return bool((numbers.max() + 1) ** 2 <= len(numbers))
 
 
-def _in_equal_batches(identical: Longs, order: Any) -> Longs:
+def _in_equal_batches(identical: Longs, order: Longs | None) -> Longs:
     """If every row occurs a multiple of m times, the table was repeated: label m rows alike."""
     repeats = np.gcd.reduce(np.bincount(identical))
     labels = np.full(len(identical), -1)
@@ -120,7 +119,8 @@ def _repeated_beyond_chance(compared: list[tuple[Floats, bool]], equal: Longs) -
     the frequencies of its values. Rows whose means are within a factor of 2 form a band, and a band
     with far more repeats than expected holds copies.
     """
-    sizes, firsts = np.bincount(equal), _firsts(equal)
+    sizes = np.bincount(equal)
+    firsts = first_rows(equal)
     means = np.full(len(sizes), float(len(equal)))
     for values, levelled in compared:
         numbers = np.unique(values[firsts], return_inverse=True)[1]

@@ -1,123 +1,134 @@
 """The distance between rows: each row becomes a point, and `Index` searches the points.
 
-Each feature has axes of its *own*. The *shared* axes are sums of one term from each feature, so a
-difference along them can be shared out among the features too.
+Each feature has axes of its *own*. The *shared* axes are sums of one term from each feature::
+
+    point = [own[0](x[0]), own[1](x[1]), ..., shared[0](x[0]) + shared[1](x[1]) + ...]
+
+Every term is a lookup table, as `features.py` describes. So a difference along any axis can be
+attributed to the features, which is how a distance is explained.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from nearkin.arrays import Floats, Longs
+from nearkin.arrays import Array, Floats, Longs, Matrix
 from nearkin.parallel import block_slices
-from nearkin.table.columns.features import PLACE_AXES, Feature, knots_for_constant, look_up
+from nearkin.table.columns.features import PLACE_AXES, Feature, Interpolation, knots_for_constant
 from nearkin.table.columns.kinds import Coordinate, Date, Levelled, Number, UsedColumn
+from nearkin.table.ordering import content_order
 
 METRICS = ("euclidean", "manhattan", "cosine")
-_MOST_LEVEL_AXES = 48
-_MOST_PAIRED = 4  # dates
-_BLOCK_VALUES = 1 << 19
+_MOST_LEVEL_AXES = 48  # every axis slows the search, so more levels than this get random codes
+_MOST_PAIRED_DATES = 4  # their 6 differences become features; pairs grow as the square
+_BLOCK_VALUES = 1 << 19  # bounds the temporary arrays at a few megabytes
+
+
+class Encoded(NamedTuple):
+    points: Array
+    baselines: Floats  # the additive model's value for each row; 0 if there is no such model
 
 
 @dataclass
 class Encoder:
-    """Turns the values of rows into points. It is never changed once made."""
+    """Turns the values of rows into points. It is never changed once made.
+
+    A `learned` encoder is clamped: a value beyond its knots counts as the nearest knot. One that
+    is not learned only scales each feature, and has no ends.
+    """
 
     features: list[Feature]
-    own: list[Floats]  # a table for each feature
+    own: list[Floats]  # a lookup table for each feature
     mismatches: Floats  # by feature: the distance between two different levels
-    shared: Floats  # the features' tables, one after another
+    shared: Floats  # the features' lookup tables, one after another
     metric: str = "euclidean"
-    learned: bool = True  # if not, it only scales each feature
+    learned: bool = True
     baseline: Floats | None = None  # as `shared`: the additive model that adjusts targets
 
-    starts: Longs = field(init=False)  # of each feature's lines in `shared`, and then their end
-    owners: Longs = field(init=False)  # the feature that each own axis comes from
-    _tables: list[Floats] = field(init=False)  # `own`, with axes for the mismatches
-
     def __post_init__(self) -> None:
-        self._tables = [
+        self._tables = [  # `own`, with axes for the mismatches
             np.hstack([table, gap * _level_axes(len(table) - 1, self.metric)]) if gap else table
             for table, gap in zip(self.own, self.mismatches, strict=True)
         ]
-        self.starts = np.cumsum([0, *map(len, self.own)])
-        self.owners = np.arange(len(self.own)).repeat([table.shape[1] for table in self._tables])
+        widths = [table.shape[1] for table in self._tables]
+        self._axis_features = np.arange(len(self.own)).repeat(widths)
+        self.starts = np.cumsum([0, *map(len, self.own)])  # of each feature's slots in `shared`
 
-    @property
-    def clamped(self) -> bool:
-        """Whether a value beyond the knots counts as the nearest knot. A scale has no ends."""
-        return self.learned
-
-    def embed(self, values: Floats) -> tuple[Floats, Floats]:
+    def encode(self, values: Floats) -> Encoded:
         """Return each row's point, and its additive baseline. Equal rows get equal bits."""
         # Scaled distances tie by symmetry, and float32 would break those ties. Learned ones don't.
         dtype = np.float32 if self.learned else np.float64
-        points: Any = np.empty((len(values), len(self.owners) + self.shared.shape[1]), dtype)
+        own_axes = len(self._axis_features)
+        points: Array = np.empty((len(values), own_axes + self.shared.shape[1]), dtype)
         baselines = np.zeros(len(values))
         for block in block_slices(len(values), max(_BLOCK_VALUES // points.shape[1], 2048)):
-            positions = self._locate(values[block])
-            own = [
-                look_up(table, *position)
-                for table, position in zip(self._tables, positions, strict=True)
-            ]
-            np.concatenate(own, axis=1, out=points[block, : len(self.owners)])
+            located = self._locate(values[block])
+            own = list(map(Interpolation.look_up, located, self._tables))
+            np.concatenate(own, axis=1, out=points[block, :own_axes])
             if self.shared.size:
-                mixing = self._mixing(positions)
-                points[block, len(self.owners) :] = mixing @ self.shared
-                baselines[block] = 0 if self.baseline is None else mixing @ self.baseline
-        return points, baselines
+                basis = self._spline_basis(located)
+                points[block, own_axes:] = basis @ self.shared
+                baselines[block] = 0 if self.baseline is None else basis @ self.baseline
+        return Encoded(points, baselines)
 
-    def split(self, query: Floats, values: Floats, distances: Floats) -> Floats:
-        """Share each row's distance from the query among the columns: rows x columns.
+    def contributions(self, query: Floats, values: Floats, distances: Floats) -> Floats:
+        """Divide each row's distance from the query among the columns: rows x columns.
 
-        `query` is one row, or one for each.
+        `query` is one row, or one for each. An own axis goes to its feature. A shared axis is
+        divided in proportion to how much each feature's term differs.
         """
-        both, count = np.vstack([query, values]), len(query)
-        points = self.embed(both)[0].astype(np.float64)
+        both = np.vstack([query, values])
+        points = self.encode(both).points.astype(np.float64)
         if self.metric == "cosine":
             points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300)
-        terms = np.abs(points[count:] - points[:count]) ** (1 if self.metric == "manhattan" else 2)
-        parts = np.zeros((len(self.features), len(values)))
-        np.add.at(parts, self.owners, terms.T[: len(self.owners)])
+
+        def gaps(by_row: Floats) -> Floats:
+            return np.abs(by_row[len(query) :] - by_row[: len(query)])
+
+        by_axis = gaps(points) ** (1 if self.metric == "manhattan" else 2)
+        own_axes = len(self._axis_features)
+        by_feature = np.zeros((len(self.features), len(values)))
+        np.add.at(by_feature, self._axis_features, by_axis.T[:own_axes])
         if self.shared.size:
-            positions = self._locate(both)
+            located = self._locate(both)
 
-            def size_of(number: int) -> Floats:
-                table = self.shared[self.starts[number] : self.starts[number + 1]]
-                found = look_up(table, *positions[number])
-                return np.abs(found[count:] - found[:count])
+            def term_gaps(feature: int) -> Floats:
+                table = self.shared[self.starts[feature] : self.starts[feature + 1]]
+                return gaps(located[feature].look_up(table))
 
-            moving = np.unique(np.searchsorted(self.starts, self.shared.nonzero()[0], "right") - 1)
-            per_size = terms[:, len(self.owners) :] / (sum(map(size_of, moving)) + 1e-300)
-            for number in moving:
-                parts[number] += (size_of(number) * per_size).sum(axis=1)
-        by_column, totals = np.zeros((values.shape[1], len(values))), parts.sum(axis=0)
-        for feature, part in zip(self.features, parts, strict=True):
+            active = np.unique(np.searchsorted(self.starts, self.shared.nonzero()[0], "right") - 1)
+            per_gap = by_axis[:, own_axes:] / (sum(map(term_gaps, active)) + 1e-300)
+            for number in active:
+                by_feature[number] += (term_gaps(number) * per_gap).sum(axis=1)
+        by_column = np.zeros((values.shape[1], len(values)))
+        for feature, part in zip(self.features, by_feature, strict=True):
             by_column[feature.columns] += part / len(feature.columns)
-        return (by_column * (distances / (totals + (totals == 0)))).T
+        totals = by_feature.sum(axis=0)
+        return (by_column * (distances / np.where(totals == 0, 1, totals))).T
 
-    def _locate(self, values: Floats) -> list[Any]:
-        return [feature.locate(values, clamped=self.clamped) for feature in self.features]
+    def _locate(self, values: Floats) -> list[Interpolation]:
+        return [feature.locate(values, clamped=self.learned) for feature in self.features]
 
-    def _mixing(self, positions: list[Any]) -> Any:
-        """Return the matrix that mixes the lines of `shared`, in one fixed order for every row."""
-        lines, onward = (np.array(part).T for part in zip(*positions, strict=True))
-        lines = lines + self.starts[:-1]
-        entries = np.hstack([1 - onward, onward]), np.hstack([lines, lines + (onward > 0)])
-        starts = np.arange(len(lines) + 1) * 2 * lines.shape[1]
-        shape = len(lines), len(self.shared)
-        return sparse.csr_array((entries[0].ravel(), entries[1].ravel(), starts), shape)
+    def _spline_basis(self, located: list[Interpolation]) -> Matrix:
+        """Return rows x the slots of `shared`, with each row's terms in one fixed order."""
+        slots = np.array([each.slots for each in located]).T + self.starts[:-1]
+        fractions = np.array([each.fractions for each in located]).T
+        data = np.hstack([1 - fractions, fractions]).ravel()
+        indices = np.hstack([slots, np.where(fractions > 0, slots + 1, slots)]).ravel()
+        indptr = np.arange(len(slots) + 1) * 2 * slots.shape[1]
+        return sparse.csr_array((data, indices, indptr), (len(slots), len(self.shared)))
 
 
 def _level_axes(levels: int, metric: str) -> Floats:
     """Put levels at distance 1 from each other: exactly if few, and roughly if many."""
-    corners: Any
+    corners: Array
     if levels <= _MOST_LEVEL_AXES:
-        corners, differing = np.eye(levels), 2
+        corners = np.eye(levels)
+        differing = 2
     else:  # RandomState, because NumPy keeps its stream the same for ever
         corners = np.random.RandomState(0).randint(0, 2, (levels, _MOST_LEVEL_AXES)) - 0.5
         differing = _MOST_LEVEL_AXES // 2
@@ -126,15 +137,18 @@ def _level_axes(levels: int, metric: str) -> Floats:
 
 
 def table_size(feature: Feature, columns: Sequence[UsedColumn]) -> int:
-    """Return how many lines a feature's tables have."""
+    """Return how many slots a feature's lookup tables have."""
     column = columns[feature.column]
-    if feature.part == "level" and isinstance(column, Levelled):
+    if feature.is_level and isinstance(column, Levelled):
         return len(column.levels) + 1
     return len(feature.knots)
 
 
 def make_features(
-    columns: Sequence[UsedColumn], order: Any, values: Floats, knots_of: Callable[[Floats], Floats]
+    columns: Sequence[UsedColumn],
+    order: Longs,
+    values: Floats,
+    knots_of: Callable[[Floats], Floats],
 ) -> list[Feature]:
     """List the features of the columns in `order`: those with knots first, and then the levels."""
     positions = {column.name: position for position, column in enumerate(columns)}
@@ -142,30 +156,30 @@ def make_features(
     dates = [positions[column.name] for column in ordered if isinstance(column, Date)]
     possible = [feature for column in ordered for feature in column.features(positions)]
     possible += [
-        Feature(one, "value", other=other) for one, other in combinations(dates[:_MOST_PAIRED], 2)
+        Feature(one, "value", other=other)
+        for one, other in combinations(dates[:_MOST_PAIRED_DATES], 2)
     ]
     numbers = []
     for feature in possible:
-        if feature.part == "level":
+        if feature.is_level:
             continue
         present = feature.present(values)
         if len(present) and present.min() < present.max():
-            filled = feature._replace(fill=float(np.median(present)))
-            flag = feature.part == "missing"
-            knots = np.array([0.0, 1.0]) if flag else knots_of(filled.numbers(values))
-            numbers.append(filled._replace(knots=knots))
+            feature = feature._replace(fill=float(np.median(present)))
+            knots = knots_of(feature.filled(values)) if feature.is_amount else np.array([0.0, 1.0])
+            numbers.append(feature._replace(knots=knots))
         elif feature.part in PLACE_AXES or (feature.part == "value" and feature.other is None):
             only = float(present[0]) if len(present) else 0.0  # every column has some feature
             numbers.append(feature._replace(knots=knots_for_constant(only), fill=only))
-    return numbers + [feature for feature in possible if feature.part == "level"]
+    return numbers + [feature for feature in possible if feature.is_level]
 
 
 def scaled_encoder(
     columns: Sequence[UsedColumn],
-    order: Any,
+    order: Longs,
     values: Floats,
     metric: str,
-    weights: Any = None,
+    weights: Floats | None = None,
     *,
     robust: bool = False,
 ) -> Encoder:
@@ -182,7 +196,7 @@ def scaled_encoder(
         for column in columns
     ]
     knots_of = _winsorized_mean_and_spread if robust else _mean_and_spread
-    features = _with_round_places(make_features(columns, order, values, knots_of), values)
+    features = _with_isotropic_places(make_features(columns, order, values, knots_of), values)
     scales = [min(weights[each.columns]) for each in features]
     own = [
         np.array([[0.0], [scale]]) if len(each.knots) else np.empty((table_size(each, columns), 0))
@@ -190,16 +204,24 @@ def scaled_encoder(
     ]
     # Two levels are as far apart as two random z-scores are, in the mean square.
     gap = 2.0 if metric == "manhattan" else 2**0.5
-    mismatches = np.where([feature.part == "level" for feature in features], gap, 0) * scales
+    mismatches = np.where([feature.is_level for feature in features], gap, 0) * scales
     shared = np.empty((sum(map(len, own)), 0))
     return Encoder(features, own, mismatches, shared, metric, learned=False)
 
 
-def _with_round_places(features: list[Feature], values: Floats) -> list[Feature]:
+def robust_encoder(
+    columns: Sequence[UsedColumn], values: Floats, metric: str, weights: Floats | None = None
+) -> Encoder:
+    """Return the distance for a table without a target, whatever the order of its columns."""
+    order = content_order(values).columns
+    return scaled_encoder(columns, order, values, metric, weights, robust=True)
+
+
+def _with_isotropic_places(features: list[Feature], values: Floats) -> list[Feature]:
     """Give the axes of each place one scale, at which together they count as two z-scores."""
     variances = np.zeros(values.shape[1])
     for axis in (feature for feature in features if feature.part in PLACE_AXES):
-        if np.ptp(axis.numbers(values)) > 0:
+        if np.ptp(axis.filled(values)) > 0:
             variances[axis.column] += np.ptp(axis.knots) ** 2
     spreads = np.where(variances > 0, np.maximum(np.sqrt(variances / 2), 1e-12), 1.0)
     return [
@@ -211,10 +233,12 @@ def _with_round_places(features: list[Feature], values: Floats) -> list[Feature]
 
 
 def _winsorized_mean_and_spread(numbers: Floats) -> Floats:
-    ends = np.quantile(numbers, 0.01, method="higher"), np.quantile(numbers, 0.99, method="lower")
-    return _mean_and_spread(np.clip(numbers, *ends) if ends[0] < ends[1] else numbers)
+    low = np.quantile(numbers, 0.01, method="higher")
+    high = np.quantile(numbers, 0.99, method="lower")
+    return _mean_and_spread(np.clip(numbers, low, high) if low < high else numbers)
 
 
 def _mean_and_spread(numbers: Floats) -> Floats:
+    """Return the knots at which the z-score is 0 and 1."""
     mean = numbers.mean()
     return np.array([mean, max(mean + numbers.std(), np.nextafter(mean, np.inf))])

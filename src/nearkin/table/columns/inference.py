@@ -10,60 +10,39 @@ import pandas as pd
 
 from nearkin.arrays import Longs
 from nearkin.files.schema.column_schema import ColumnSchema
-from nearkin.table.columns.cells import distinct, is_text, plain, spelling, spellings
-from nearkin.table.columns.kinds import (
-    AS_ASKED,
-    FEWEST_TO_JUDGE,
-    Boolean,
-    Category,
-    Column,
-    Date,
-    Duration,
-    Groups,
-    Ignored,
-    Number,
-    Ordered,
-    Quantity,
-    TimeOfDay,
-    UsedColumn,
-)
-from nearkin.table.columns.text import MOST_UNREAD, Written
+from nearkin.table.columns import kinds
+from nearkin.table.columns.cells import distinct, is_text, spelling, spellings, unpacked
+from nearkin.table.columns.kinds import AS_ASKED, Category, Date, Duration, Number, Quantity
+from nearkin.table.columns.text import MOST_UNREAD, TextCells
 from nearkin.table.frames import listed
 
 KINDS = ("number", "category", "date", "latitude", "longitude", "groups", "ignored")
 
-_BY_CONTENT: dict[str, type[Quantity]] = {
-    "boolean": Boolean,
-    "date": Date,
-    "datetime": Date,
-    "datetime64": Date,
-    "decimal": Number,
-    "floating": Number,
-    "integer": Number,
-    "mixed-integer-float": Number,
-    "period": Date,
-    "time": TimeOfDay,
-    "timedelta": Duration,
-    "timedelta64": Duration,
+_BY_CONTENT: dict[str, type[Quantity]] = {  # by what `pandas.api.types.infer_dtype` says
+    "boolean": kinds.Boolean,
+    "time": kinds.TimeOfDay,
+    **dict.fromkeys(["date", "datetime", "datetime64", "period"], Date),
+    **dict.fromkeys(["decimal", "floating", "integer", "mixed-integer-float"], Number),
+    **dict.fromkeys(["timedelta", "timedelta64"], Duration),
 }
-_MOST_NUMBERED_CLASSES = 10
+_MOST_NUMBERED_CLASSES = 10  # enough for digits and ratings; more whole numbers are amounts
 _GENOTYPE = re.compile(r"(([a-z])\2)+", re.I)
 
 
-def infer_kind(name: Any, cells: pd.Series) -> UsedColumn:
+def infer_kind(name: Any, cells: pd.Series) -> kinds.UsedColumn:
     """Return the column that reads these cells, whether or not it is worth using."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return _ordered(name, cells.cat.categories) if cells.cat.ordered else category(name, cells)
-    cells = plain(cells)
+    cells = unpacked(cells)
     if cells.dtype.kind == "c":
         raise ValueError(f"Column {name!r} holds complex numbers. Split it into two real columns.")
     content = "floating" if cells.dtype.kind in "iuf" else pd.api.types.infer_dtype(cells.dropna())
     if content in _BY_CONTENT:
         return _date(name, cells) if _BY_CONTENT[content] is Date else _BY_CONTENT[content](name)
-    return _written_out(name, cells) or category(name, cells)
+    return _quantity_in_text(name, cells) or category(name, cells)
 
 
-def asked_kind(name: Any, cells: pd.Series, asked: Any) -> Column:
+def asked_kind(name: Any, cells: pd.Series, asked: object) -> kinds.Column:
     """Return the column that an entry of the `columns` parameter asks for.
 
     A latitude or a longitude is a number until `with_places` pairs it.
@@ -80,11 +59,10 @@ def asked_kind(name: Any, cells: pd.Series, asked: Any) -> Column:
     if asked == "category":
         return category(name, cells, AS_ASKED)
     if asked == "date":
-        return replace(
-            _date(name, cells, _declared_schema(cells, asked)), note=AS_ASKED, strict=True
-        )
+        date = _date(name, cells, _declared_schema(cells, asked))
+        return replace(date, note=AS_ASKED, strict=True)
     if asked in ("ignored", "groups"):
-        return Ignored(name, AS_ASKED) if asked == "ignored" else Groups(name, AS_ASKED)
+        return kinds.Ignored(name, AS_ASKED) if asked == "ignored" else kinds.Groups(name, AS_ASKED)
     return Number(name, AS_ASKED, strict=True, schema=_declared_schema(cells, "number"))
 
 
@@ -92,7 +70,7 @@ def category(name: Any, cells: pd.Series, note: str = "") -> Category:
     """Return the category of these cells, with its commonest levels first."""
     codes, uniques = distinct(cells)
     counts = np.bincount(codes % (len(uniques) + 1), minlength=len(uniques) + 1).tolist()
-    counted = [pair for pair in zip([*uniques, ""], counts, strict=True) if pair[1]]
+    counted = [(cell, count) for cell, count in zip([*uniques, ""], counts, strict=True) if count]
     cased = _case_matters(counted, len(cells))
     totals: Counter[str] = Counter()
     for cell, count in counted:
@@ -101,19 +79,21 @@ def category(name: Any, cells: pd.Series, note: str = "") -> Category:
     return Category(name, note, levels, cased, is_text(cells)).with_spelling_note(cells)
 
 
-def coded(cells: pd.Series, categorical: pd.Series) -> tuple[Longs, pd.Index]:
+def categorical_codes(cells: pd.Series, categorical: pd.Series) -> tuple[Longs, pd.Index]:
     """Return codes for cells in a categorical, and its categories with any that they add.
 
     A cell takes the category that it equals, or else the one that it matches as a level.
     """
-    categories, (codes, uniques) = categorical.cat.categories, distinct(cells)
+    categories = categorical.cat.categories
+    codes, uniques = distinct(cells)
     known = {cell: code for code, cell in enumerate(categories)}
-    old, new = pd.Series(categories.array, dtype=object), pd.Series(uniques, dtype=object)
+    old = pd.Series(categories.array, dtype=object)
     column = category(categorical.name, old)
     by_level = {level: code for code, level in enumerate(column.locate(old).tolist())}
+    levels = column.locate(pd.Series(uniques, dtype=object))
     found: list[int] = []
     added: list[Any] = []
-    for cell, level in zip(uniques, column.locate(new).tolist(), strict=True):
+    for cell, level in zip(uniques, levels.tolist(), strict=True):
         found.append(known.get(cell, by_level.get(level, len(categories) + len(added))))
         if found[-1] >= len(categories):
             added.append(cell)
@@ -136,32 +116,32 @@ def _date(name: Any, cells: pd.Series, schema: ColumnSchema | None = None) -> Da
     return replace(column, zoned=bool(zoned.mean() >= 0.5) if len(zoned) else None)
 
 
-def _ordered(name: Any, levels: Any) -> Ordered:
+def _ordered(name: Any, levels: Any) -> kinds.Ordered:
     cased = len({spelling(level, cased=False) for level in levels}) < len(levels)
     spelled = tuple(dict.fromkeys(spelling(level, cased) for level in levels))
-    return Ordered(name, "", spelled, cased, all(isinstance(level, str) for level in levels))
+    return kinds.Ordered(name, "", spelled, cased, all(isinstance(level, str) for level in levels))
 
 
-def _written_out(name: Any, cells: pd.Series) -> Quantity | None:
+def _quantity_in_text(name: Any, cells: pd.Series) -> Quantity | None:
     """Recognise text that is nearly all numbers, dates or durations. `007` is no number."""
-    if (schema := Written.of(cells).schema()) is None:
+    if (schema := TextCells.of(cells).schema()) is None:
         return None
-    kinds: dict[str, type[Quantity]] = {"date": Date, "duration": Duration}
-    column = kinds.get(schema.kind, Number)(name, schema=schema)
+    by_schema: dict[str, type[Quantity]] = {"date": Date, "duration": Duration}
+    column = by_schema.get(schema.kind, Number)(name, schema=schema)
     codes, levels = spellings(cells, cased=False)
     present = np.array([level != "" for level in levels])[codes]
     unread = present & np.isnan(column.parse(cells))
     odd = {levels[code] for code in np.unique(codes[unread])}
     # Among a few levels, such as 1, 2, 3 and "4+", one that is no number is a level too.
-    few = len(set(levels)) - 1 < FEWEST_TO_JUDGE * len(odd)
+    few = len(set(levels)) - 1 < kinds.FEWEST_TO_JUDGE * len(odd)
     if not present.any() or few or unread.sum() > MOST_UNREAD * present.sum():
         return None
     column = _date(name, cells, schema) if schema.kind == "date" else column
-    return replace(column, from_text=True).following(cells)
+    return replace(column, from_text=True).updated_for(cells)
 
 
 def _declared_schema(cells: pd.Series, kind: str) -> ColumnSchema | None:
-    schema = Written.of(cells).schema() if cells.dtype.kind not in "biufmM" else None
+    schema = TextCells.of(cells).schema() if cells.dtype.kind not in "biufmM" else None
     return schema if schema and schema.kind == kind else None
 
 

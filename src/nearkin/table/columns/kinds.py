@@ -6,7 +6,7 @@ values give.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -27,11 +27,11 @@ from nearkin.table.columns.cells import (
     without_type,
 )
 from nearkin.table.columns.features import PLACE_AXES, Feature
-from nearkin.table.columns.text import Written
+from nearkin.table.columns.text import TextCells
 from nearkin.table.frames import listed
 
 AS_ASKED = "as asked"
-FEWEST_TO_JUDGE = 10  # cells, or distinct values, from which to tell what a column is
+FEWEST_TO_JUDGE = 10  # cells or distinct values; a pattern in fewer may well be an accident
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class UsedColumn(Column):
         """Spell a value for people."""
         return number_text(value)
 
-    def following(self, cells: pd.Series) -> Self:
+    def updated_for(self, cells: pd.Series) -> Self:
         """Return the column for these stored cells, after rows were added or removed."""
         return self
 
@@ -102,21 +102,21 @@ class Quantity(UsedColumn):
     from_text: bool = False  # whether its training cells were text, where odd ones are expected
     strict: bool = False  # whether text that cannot be read is an error instead
     schema: ColumnSchema | None = None  # how text is written; if None, as Python writes it
+    schema_kind: ClassVar[str] = "number"  # what the file reader calls such a column
 
     def parse(self, cells: pd.Series) -> Floats:
-        raise NotImplementedError
-
-    def _parsed(self, cells: pd.Series, parser: Callable[[pd.Series], Floats]) -> Floats:
-        """Read text under the schema, and all else with the `parser`."""
+        """Return each cell's amount, or NaN. Text is read under the schema, if there is one."""
+        parser = as_seconds if self.schema_kind == "duration" else as_numbers
         if self.schema is None or cells.dtype.kind in "biufm":
             return parser(cells)
-        return Written.of(cells).read(self.schema, parser)
+        return TextCells.of(cells).read(self.schema, parser)
 
     def read(self, cells: pd.Series) -> Floats:
         values = self.parse(cells)
         if (huge := np.abs(values) > LARGEST_VALUE).any():
             raise self._error(cells, huge, "infinite or too large")
-        if self.from_text or cells.dtype.kind in "biuf" or not (unread := np.isnan(values)).any():
+        unread = np.isnan(values)
+        if self.from_text or cells.dtype.kind in "biuf" or not unread.any():
             return values
         unread[unread] = ~is_blank(cells[unread])
         wrong_column = unread.sum() >= FEWEST_TO_JUDGE and np.isnan(values).all()
@@ -126,7 +126,7 @@ class Quantity(UsedColumn):
             raise self._error(cells, unread, f"not a {self.kind}")
         return values
 
-    def following(self, cells: pd.Series) -> Self:
+    def updated_for(self, cells: pd.Series) -> Self:
         return replace(self, note=self._text_note(cells)) if self.from_text else self
 
     def _text_note(self, cells: pd.Series) -> str:
@@ -146,9 +146,6 @@ class Quantity(UsedColumn):
 class Number(Quantity):
     kind = "number"
 
-    def parse(self, cells: pd.Series) -> Floats:
-        return self._parsed(cells, as_numbers)
-
     def as_cells(self, values: Floats, stored: pd.Series) -> Floats:
         """Undo `read`, for numbers that are to stand among the `stored` cells."""
         return values
@@ -156,7 +153,7 @@ class Number(Quantity):
 
 @dataclass(frozen=True)
 class Boolean(Number):
-    kind = "boolean"
+    kind = schema_kind = "boolean"
 
 
 @dataclass(frozen=True)
@@ -178,7 +175,7 @@ class Latitude(Coordinate):
 
 @dataclass(frozen=True)
 class Longitude(Coordinate):
-    """Values are within 180 degrees of a central meridian, so the date line splits no region."""
+    """Values are within 180 degrees of a central meridian, so the antimeridian splits no region."""
 
     kind = "longitude"
     meridian: float = 0.0
@@ -206,10 +203,7 @@ class Longitude(Coordinate):
 
 @dataclass(frozen=True)
 class Duration(Quantity):
-    kind = "duration"
-
-    def parse(self, cells: pd.Series) -> Floats:
-        return self._parsed(cells, as_seconds)
+    kind = schema_kind = "duration"
 
     def text(self, value: float) -> str:
         return str(pd.Timedelta(int(value), "s")).removeprefix("0 days ")
@@ -224,14 +218,14 @@ class TimeOfDay(Duration):
 class Date(Quantity):
     """Dates, timestamps or periods, as seconds since 1970."""
 
-    kind = "date"
+    kind = schema_kind = "date"
     zoned: bool | None = None  # whether its times have a zone; if unknown, either is taken
 
     def timestamps(self, cells: pd.Series) -> tuple[Floats, Mask]:
         """Return seconds since 1970, or NaN; and which cells have a time zone."""
         if self.schema is None or cells.dtype.kind == "M":
             return as_timestamps(cells)
-        return Written.of(cells).timestamps(self.schema)
+        return TextCells.of(cells).timestamps(self.schema)
 
     def parse(self, cells: pd.Series) -> Floats:
         seconds, zoned = self.timestamps(cells)
@@ -303,7 +297,7 @@ class Category(Levelled):
     def features(self, positions: Mapping[Any, int]) -> list[Feature]:
         return [Feature(positions[self.name], "level")]
 
-    def following(self, cells: pd.Series) -> Self:
+    def updated_for(self, cells: pd.Series) -> Self:
         found = self.locate(cells)
         kept = [self.levels[position] for position in np.unique(found[found >= 0])]
         note = AS_ASKED if self.note.startswith(AS_ASKED) else ""
@@ -333,7 +327,7 @@ class Ordered(Levelled):
         found = self.locate(cells)
         return np.where(found < 0, np.nan, found)
 
-    def following(self, cells: pd.Series) -> Self:
+    def updated_for(self, cells: pd.Series) -> Self:
         if unseen := sorted(self._spelled(cells[self.locate(cells) < 0]) - {""}):
             raise ValueError(
                 f"Column {self.name!r} has no place in its order for {listed(unseen)}. Fit again."
@@ -355,6 +349,6 @@ def read_columns(columns: Sequence[UsedColumn], frame: pd.DataFrame) -> Floats:
     if absent := [column.name for column in columns if column.name not in frame.columns]:
         raise ValueError(f"The table lacks these training columns: {listed(absent)}.")
     values = np.empty((len(columns), len(frame)))
-    for line, column in zip(values, columns, strict=True):
-        line[:] = column.read(frame[column.name])
+    for position, column in enumerate(columns):
+        values[position] = column.read(frame[column.name])
     return values.T

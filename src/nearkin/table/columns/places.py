@@ -1,11 +1,13 @@
 """Find the pairs of columns that are a latitude and a longitude."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nearkin.arrays import Floats
 from nearkin.table.columns.kinds import Column, Latitude, Longitude, Number
 from nearkin.table.columns.names import place_of_latitude, place_of_longitude
 from nearkin.table.frames import listed
@@ -22,9 +24,8 @@ def with_places(
         latitudes, longitudes = (numbers[name].read(frame[name]) for name in (first, second))
         if not ((np.abs(latitudes) > 90).any() or (np.abs(longitudes - 90) > 270).any()):
             by_name[first] = Latitude(**_paired(numbers[first], second))
-            by_name[second] = Longitude(
-                **_paired(numbers[second], first), meridian=_central_meridian(longitudes)
-            )
+            meridian = _central_meridian(longitudes)
+            by_name[second] = Longitude(**_paired(numbers[second], first), meridian=meridian)
         elif first in asked:
             raise ValueError(
                 f"Columns {first!r} and {second!r} are no place in degrees: a latitude lies within "
@@ -46,17 +47,14 @@ def _asked_pairs(asked: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
 
 def _named_pairs(names: list[Any]) -> list[tuple[Any, Any]]:
     """Pair `pickup_lat` with `pickup_lon`, unless a third column could be either."""
-    places: dict[str, tuple[list[Any], list[Any]]] = {}
+    latitudes, longitudes = defaultdict(list), defaultdict(list)
     for name in names:
         if (place := place_of_latitude(name)) is not None:
-            places.setdefault(place, ([], []))[0].append(name)
+            latitudes[place].append(name)
         elif (place := place_of_longitude(name)) is not None:
-            places.setdefault(place, ([], []))[1].append(name)
-    return [
-        (*firsts, *seconds)
-        for firsts, seconds in places.values()
-        if len(firsts) == len(seconds) == 1
-    ]
+            longitudes[place].append(name)
+    whole = (place for place in latitudes if len(latitudes[place]) == len(longitudes[place]) == 1)
+    return [(latitudes[place][0], longitudes[place][0]) for place in whole]
 
 
 def _paired(column: Number, partner: Any) -> dict[str, Any]:
@@ -64,7 +62,7 @@ def _paired(column: Number, partner: Any) -> dict[str, Any]:
     return vars(column) | {"note": note, "partner": partner}
 
 
-def _central_meridian(longitudes: np.ndarray) -> float:
+def _central_meridian(longitudes: Floats) -> float:
     """Return the circular mean, in whole degrees."""
     angles = np.radians(np.sort(longitudes[~np.isnan(longitudes)]))
     return float(np.degrees(np.arctan2(np.sin(angles).sum(), np.cos(angles).sum())).round())

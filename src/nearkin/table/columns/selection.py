@@ -6,38 +6,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.arrays import Floats
+from nearkin.arrays import Array, Floats
 from nearkin.files.options import MOST_COLUMNS
+from nearkin.table.columns import kinds
 from nearkin.table.columns.duplicates import number_copies
 from nearkin.table.columns.inference import asked_kind, infer_kind
-from nearkin.table.columns.kinds import (
-    FEWEST_TO_JUDGE,
-    Category,
-    Column,
-    Constant,
-    Coordinate,
-    Date,
-    Groups,
-    Ignored,
-    IgnoredGroups,
-    Number,
-    UsedColumn,
-    in_use,
-    read_columns,
-)
+from nearkin.table.columns.kinds import Category, Column, Constant, Ignored, UsedColumn
 from nearkin.table.columns.names import names_a_counter, names_a_measure, names_an_identifier
 from nearkin.table.columns.places import with_places
 from nearkin.table.frames import listed
+from nearkin.table.ordering import first_rows
 
-_UNIQUE_TEXT, _UNIQUE_NUMBERS = 0.6, 0.95  # distinct values, as a share of the rows
+_UNIQUE_TEXT = 0.6  # distinct levels per row, above which a new row rarely has a stored level
+_UNIQUE_NUMBERS = 0.95  # distinct values per row in an identifier, which may have a few repeats
 
 
 def choose_columns(
     frame: pd.DataFrame,
     asked: Mapping[Any, Any],
-    targets: Any = None,
+    targets: Array | None = None,
     *,
-    plain: bool = False,
+    keep_all: bool = False,
     keep_constants: bool = False,
     earlier: Sequence[Column] = (),
 ) -> tuple[list[Column], Floats]:
@@ -49,8 +38,8 @@ def choose_columns(
         The `columns` parameter, which is always obeyed.
     targets : array, optional
         Class numbers or floats. They help to tell copies of a row, which count once here.
-    plain : bool
-        Whether the table was an array, whose columns are all used.
+    keep_all : bool
+        Whether to use every column, as for an array, which has no names to judge by.
     keep_constants : bool
         Whether to use columns of one value, as an imputer does to fill them.
     earlier : list of Column
@@ -60,29 +49,30 @@ def choose_columns(
         raise ValueError(f"The table has {frame.shape[1]:,} columns; 1 to {MOST_COLUMNS:,} work.")
     if unknown := [name for name in asked if name not in frame.columns]:
         raise ValueError(f"columns names {listed(unknown)}, which the table does not have.")
-    dates = {each.name: each.following(frame[each.name]) for each in earlier if type(each) is Date}
+    earlier_dates = (each for each in earlier if isinstance(each, kinds.Date))
+    dates = {each.name: each.updated_for(frame[each.name]) for each in earlier_dates}
     columns = [
         dates.get(name)
         or (asked_kind(name, cells, asked[name]) if name in asked else infer_kind(name, cells))
         for name, cells in frame.items()
     ]
     columns = [
-        IgnoredGroups(column.name, column.note)
+        kinds.IgnoredGroups(column.name, column.note)
         if isinstance(column, Ignored) and is_repeating_identifier(frame[column.name])
         else column
         for column in with_places(columns, frame, asked)
     ]
-    usable = in_use(columns)
+    usable = kinds.in_use(columns)
     if not usable:
         raise ValueError("columns leaves no column to measure a distance by.")
-    values = read_columns(usable, frame)
-    if plain:
+    values = kinds.read_columns(usable, frame)
+    if keep_all:
         return columns, values
 
     # Added rows may lack a column that was left out, and that must not bring it into use.
     optional = {column.name for column in earlier if not isinstance(column, UsedColumn)}
     originals = np.zeros(len(frame), bool)
-    originals[np.unique(number_copies(usable, values, targets), return_index=True)[1]] = True
+    originals[first_rows(number_copies(usable, values, targets))] = True
     left_out: dict[Any, Column] = {}
     for column, own in zip(usable, values.T, strict=True):
         if column.name in asked:
@@ -91,30 +81,29 @@ def choose_columns(
         judged = originals & present if column.name in optional else originals
         reason: Column | None = _as_ignored(column, own[judged])
         if is_repeating_identifier(frame[column.name]):
-            reason = Groups(
-                column.name, "a repeating identifier, so its rows are held out together"
-            )
+            note = "a repeating identifier, so its rows are held out together"
+            reason = kinds.Groups(column.name, note)
         was_empty = column.name in optional and not present[0]
         wanted = isinstance(reason, Constant) and present.any() and (keep_constants or was_empty)
         if reason is not None and not wanted:
             left_out[column.name] = reason
-    left_out = _with_something_to_use(left_out, usable)
+    left_out = _without_essential(left_out, usable)
     used = [column.name not in left_out for column in usable]
     values = values if all(used) else values.T[used].T
     return [left_out.get(column.name, column) for column in columns], values
 
 
-def _with_something_to_use(left_out: dict[Any, Column], usable: list[UsedColumn]) -> dict[Any, Any]:
-    """Keep a place whole. If no column would be left, use those that vary, or else all."""
+def _without_essential(left_out: dict[Any, Column], usable: list[UsedColumn]) -> dict[Any, Column]:
+    """Bring back any half of a place. If no column is left, bring back those that vary, or all."""
     left_out = {
         column.name: left_out[column.name]
         for column in usable
         if column.name in left_out
-        and not (isinstance(column, Coordinate) and column.partner not in left_out)
+        and not (isinstance(column, kinds.Coordinate) and column.partner not in left_out)
     }
     if len(left_out) < len(usable):
         return left_out
-    constants = {name: column for name, column in left_out.items() if isinstance(column, Constant)}
+    constants: dict[Any, Column] = {k: v for k, v in left_out.items() if isinstance(v, Constant)}
     return constants if len(constants) < len(usable) else {}
 
 
@@ -125,23 +114,29 @@ def is_repeating_identifier(cells: pd.Series) -> bool:
     column = infer_kind(cells.name, cells)
     values = column.read(cells)
     present = values[~column.missing(cells, values)]
-    repeats = FEWEST_TO_JUDGE <= len(np.unique(present)) < len(present)
+    repeats = kinds.FEWEST_TO_JUDGE <= len(np.unique(present)) < len(present)
     return repeats and _could_identify(column, present)
 
 
 def _could_identify(column: UsedColumn, values: Floats) -> bool:
-    return isinstance(column, Category) or (type(column) is Number and not (values % 1 > 0).any())
+    return isinstance(column, Category) or (
+        type(column) is kinds.Number and not (values % 1 > 0).any()
+    )
 
 
 def _as_ignored(column: UsedColumn, values: Floats) -> Ignored | None:
-    name, rows, distinct = column.name, len(values), np.unique(values)
+    """Return why to ignore a column with these values, if there is a reason."""
+    name = column.name
+    distinct = np.unique(values)
     if len(distinct) < 2:
         return Constant(name)
-    if len(distinct) < FEWEST_TO_JUDGE or not _could_identify(column, distinct):
+    if len(distinct) < kinds.FEWEST_TO_JUDGE or not _could_identify(column, distinct):
         return None
     if isinstance(column, Category):
-        return Ignored(name, "nearly unique text") if len(distinct) > _UNIQUE_TEXT * rows else None
-    rows, distinct = int((~np.isnan(values)).sum()), distinct[~np.isnan(distinct)]
+        nearly_unique = len(distinct) > _UNIQUE_TEXT * len(values)
+        return Ignored(name, "nearly unique text") if nearly_unique else None
+    rows = np.count_nonzero(~np.isnan(values))
+    distinct = distinct[~np.isnan(distinct)]
     if len(distinct) >= _UNIQUE_NUMBERS * rows and names_a_counter(name):
         return Ignored(name, "an identifier")
     if len(distinct) == rows and _counts_rows(distinct) and not names_a_measure(name):

@@ -18,26 +18,26 @@ from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.conversion import convert
 from nearkin.files.schema.inference import gather_evidence, judge, settle
 from nearkin.files.schema.texts import ZONE, Texts
-from nearkin.table.columns.cells import as_timestamps, distinct, plain
+from nearkin.table.columns.cells import as_timestamps, distinct, unpacked
 
-MOST_UNREAD = 0.1  # the share of odd cells in text that is still read as numbers or dates
+MOST_UNREAD = 0.1  # of a column's cells: room for typos and notes, but not for a column of codes
 _TYPED = {"number": Number, "date": datetime.date, "duration": datetime.timedelta}
 
 
-class Written(NamedTuple):
+class TextCells(NamedTuple):
     """A column's cells, as its distinct strings and its other cells."""
 
     cells: pd.Series
-    codes: Longs  # each cell's place among the `texts`, or -1
+    codes: Longs  # each cell's position among the `texts`, or -1
     texts: pa.Array
 
     @classmethod
-    def of(cls, cells: pd.Series) -> "Written":
+    def of(cls, cells: pd.Series) -> "TextCells":
         codes, uniques = distinct(cells)
         strings = np.array([*(isinstance(cell, str) for cell in uniques), False])
-        places = np.where(strings, np.cumsum(strings) - 1, -1)
+        codes_among_strings = np.where(strings, np.cumsum(strings) - 1, -1)
         encoded = [cell.encode(errors="replace") for cell in uniques if isinstance(cell, str)]
-        return cls(plain(cells), places[codes], pa.array(encoded, TEXT))
+        return cls(unpacked(cells), codes_among_strings[codes], pa.array(encoded, TEXT))
 
     def schema(self) -> ColumnSchema | None:
         """Return how nearly all of the cells are written, or None if they are text."""

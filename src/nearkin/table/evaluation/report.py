@@ -1,56 +1,74 @@
 """Score a table model on rows that are new to it, beside three plain models."""
 
 import warnings
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn import base
+from sklearn.base import clone, is_classifier
 
 from nearkin.arrays import Floats, Longs
 from nearkin.parameters import COUNT, NONE
-from nearkin.table.columns.kinds import Date, UsedColumn
-from nearkin.table.evaluation import scores, splits
+from nearkin.table.columns.kinds import Date
+from nearkin.table.evaluation import splits
 from nearkin.table.evaluation.baselines import (
     TRIVIAL,
-    Labelled,
+    LabelledRows,
+    baseline_results,
     leaking_columns,
     results_of,
-    rival_results,
 )
-from nearkin.table.evaluation.splits import Split
+from nearkin.table.evaluation.scores import Results, by_class, scores_and_errors
 from nearkin.table.inspection.novelty import UnfamiliarWarning
 from nearkin.table.model import updates
-from nearkin.table.model.grouping import Grouping, continued, group_rows, read_times
-from nearkin.table.model.rows import StoredTable
+from nearkin.table.model.grouping import (
+    Grouping,
+    continued_groups_and_times,
+    group_rows,
+    grouped_table,
+    read_times,
+    with_groups_and_times,
+)
+from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.table.predictor import Predictor
 
-_FEWEST_ROWS = 8
+_FEWEST_ROWS = 8  # so that a quarter can be held out, and is more than one row
 _SMALL = 2000  # rows; a quarter of fewer gives too rough a score, so all take a turn
-_FOLDS = 5
+_FOLDS = 5  # for cross-validation, and for the jackknife
+
+Report = dict[str, Any]  # of plain values; `docs/validation.md` lists the keys
 
 
 class Evaluation(NamedTuple):
-    report: dict[str, Any]  # plain values
-    test: Labelled  # rows that the fitted model has not seen
+    report: Report
+    test: LabelledRows  # rows that the fitted model has not seen
     groups: Longs  # by row: those with one number are held out together
 
 
-class _Trial(NamedTuple):
-    """A table, with what `fit` is to be told about it: column names, or arrays."""
+class _Experiment(NamedTuple):
+    """A table, and how to split and fit it."""
 
-    rows: Labelled
-    groups: Any
+    rows: LabelledRows
+    groups: Any  # as `fit` is to be told: a column's name, a series or None
     time: Any
+    group_numbers: Longs
+    seed: int
 
-    def fit(self, model: Predictor, train: Longs) -> Any:
-        """Fit on some rows, and return their `groups`."""
-        groups, time = (
-            each.iloc[train] if isinstance(each, pd.Series) else each
-            for each in (self.groups, self.time)
-        )
-        model.fit(*self.rows.take(train), groups=groups, time=time)
-        return groups
+    def run(self, model: Predictor, made: list[splits.Split]) -> Report:
+        """Fit `model` on the first split and a clone on each other, and score them all together."""
+        results = []
+        for position, split in enumerate(made):
+            train = self.rows.take(split.train)
+            groups, time = (
+                each.iloc[split.train] if isinstance(each, pd.Series) else each
+                for each in (self.groups, self.time)
+            )
+            fitted = (clone(model) if position else model).fit(*train, groups=groups, time=time)
+            results.append(_results(fitted, train, self.rows.X.iloc[split.test], groups))
+        tested = np.concatenate([split.test for split in made])
+        truth, numbers = self.rows.y.iloc[tested], self.group_numbers[tested]
+        return _scored(results, truth, len(made[0].train), numbers, self.seed)
 
 
 def evaluate(
@@ -67,52 +85,58 @@ def evaluate(
     (COUNT | NONE).check("folds", folds, "an evaluation")
     if len(X) < _FEWEST_ROWS:
         raise ValueError(f"Evaluating needs at least {_FEWEST_ROWS} rows; there are {len(X)}.")
-    rows = model._given_rows(X, y, None, groups, time)
-    table, grouping = model._grouped_table(rows)
-    trial = _Trial(Labelled(X, y), _as_given(rows.groups), _as_given(rows.times))
-    times, numbers = read_times(rows.times, X.index), grouping.numbers
+    rows = Rows.of(X).labelled(y, classifying=is_classifier(model))
+    rows = with_groups_and_times(rows, groups, time)
+    table, grouping = grouped_table(rows, model.columns)
+    numbers = grouping.numbers
+    times = read_times(rows.times, X.index)
     if times is None:
         folds = folds or (min(_FOLDS, int(numbers.max()) + 1) if len(X) < _SMALL else 1)
-        classes = model._targets(rows) if base.is_classifier(model) else None
+        classes = rows.coded_targets() if rows.classifying else None
         made = splits.random_splits(numbers, folds, seed, classes)
     else:
         made = splits.forward_splits(times, numbers, folds or 1, seed)
     if min(len(split.train) for split in made) < 2:
         raise ValueError("Too few rows are left to fit once a group, or a time, is held out.")
-    scored = _scored(model, trial, made, numbers, seed)
-    train, test = (trial.rows.take(part) for part in made[0])
+    given = _as_given(rows.groups), _as_given(rows.times)
+    experiment = _Experiment(LabelledRows(X, y), *given, numbers, seed)
+    scored = experiment.run(model, made)
+    train, test = map(experiment.rows.take, made[0])
     report = _report(model, train, test, scored)
-    report["split"] = _how_split(len(made), seed, grouping, table, scored)
+    report["split"] = _how_split(len(made), seed, grouping, rows, scored)
     if times is not None and len(made) == 1:
-        report["latest"] = _as_latest(trial.time, scored)
-    elif latest := _latest(base.clone(model), trial, table, times, numbers, seed):
+        report["latest"] = _as_latest(experiment.time, scored)
+    elif latest := _latest(clone(model), experiment, table, times):
         report["latest"] = latest
     return Evaluation(report, test, numbers)
 
 
 def evaluate_on(
-    model: Predictor, train: Labelled, test: Labelled, groups: Any, seed: int = 0
-) -> dict[str, Any]:
+    model: Predictor, train: LabelledRows, test: LabelledRows, groups: Any, seed: int = 0
+) -> Report:
     """Score a model that was fitted on `train` with these `groups`, on the new rows of `test`."""
-    table, known = model._fitted().table, len(train.y)
-    more = model._labelled(model._more_rows(test.X), test.y, None)
+    table = model.state_.table
+    known = len(train.y)
+    values = np.vstack([table.values, table.read(test.X)])
+    more = Rows.of(test.X).labelled(test.y, classifying=table.rows.classifying)
     named = table.rows.groups is not None and table.rows.groups.name in test.X.columns
     rows = table.rows._replace(times=None, groups=table.rows.groups if named else None)
-    rows = updates.joined(*continued(rows, more, None, None))
-    values = np.vstack([table.values, model._read(test.X, table)[1]])
-    grouping = group_rows(StoredTable(rows, table.columns, values), model._targets(rows))
+    rows = updates.with_rows(*continued_groups_and_times(rows, more, None, None))
+    grouping = group_rows(StoredTable(rows, table.columns, values))
     new = ~np.isin(grouping.numbers[known:], grouping.numbers[:known])
-    seen = f"repeat a training row{_or_share(grouping.columns)}"
+    seen = "repeat a training row" + "".join(f" or share its {name!r}" for name in grouping.columns)
+    # Only the command line scores a test table, so this names its option.
+    hint = (
+        " If new rows will share it too, make it a feature with --use." if grouping.columns else ""
+    )
     if not new.any():
-        raise ValueError(
-            f"All the test rows {seen}, so none is a new case.{_hint(grouping.columns)}"
-        )
+        raise ValueError(f"All the test rows {seen}, so none is a new case.{hint}")
     test = test.take(new)
     results = _results(model, train, test.X, groups)
-    scored = _summary([results], [test], known, grouping.numbers[known:][new], seed)
+    scored = _scored([results], test.y, known, grouping.numbers[known:][new], seed)
     description = f"Fitted on {known:,} rows, and scored on {new.sum():,} rows of the test table."
     if not new.all():
-        description += f" Set aside {(~new).sum():,} more, which {seen}.{_hint(grouping.columns)}"
+        description += f" Set aside {(~new).sum():,} more, which {seen}.{hint}"
     split = {"method": "test table", "set_aside": int((~new).sum()), "description": description}
     return _report(model, train, test, scored) | {"split": split}
 
@@ -121,100 +145,63 @@ def _as_given(cells: pd.Series | None) -> Any:
     return cells if cells is None or cells.name is None else cells.name
 
 
-def _hint(columns: list[Any]) -> str:
-    """Only the command line scores a test table, so this names its option."""
-    return " If new rows will share it too, make it a feature with --use." if columns else ""
-
-
-def _or_share(columns: list[Any]) -> str:
-    return "".join(f" or share its {name!r}" for name in columns)
-
-
-def _results(model: Predictor, train: Labelled, asked: pd.DataFrame, groups: Any) -> dict[str, Any]:
+def _results(
+    model: Predictor, train: LabelledRows, X: pd.DataFrame, groups: Any
+) -> dict[str, Results]:
     with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
-        return {"nearkin": results_of(model, asked)} | rival_results(model, train, asked, groups)
+        return {"nearkin": results_of(model, X)} | baseline_results(model, train, X, groups)
 
 
 def _scored(
-    model: Predictor, trial: _Trial, made: list[Split], groups: Longs, seed: int
-) -> dict[str, Any]:
-    """Fit `model` on the first split and a clone on each other, and score them all together."""
-    results, tests = [], [trial.rows.take(split.test) for split in made]
-    for number, (split, test) in enumerate(zip(made, tests, strict=True)):
-        own = base.clone(model) if number else model
-        given = trial.fit(own, split.train)
-        results.append(_results(own, trial.rows.take(split.train), test.X, given))
-    tested = np.concatenate([split.test for split in made])
-    return _summary(results, tests, len(made[0].train), groups[tested], seed)
-
-
-def _summary(
-    results: list[dict[str, Any]],
-    tests: list[Labelled],
-    training_rows: int,
-    groups: Longs,
-    seed: int,
-) -> dict[str, Any]:
-    """Score the results of all splits. The spread is among them, or among fifths of a lone one."""
-    truth = pd.concat([test.y for test in tests], ignore_index=True)
-    parts = np.arange(len(tests)).repeat([len(test.y) for test in tests])
+    by_split: list[dict[str, Results]], truth: pd.Series, trained: int, groups: Longs, seed: int
+) -> Report:
+    """Score the results of all splits. The jackknife is over them, or over fifths of a lone one."""
+    truth = truth.reset_index(drop=True)
     pooled = {
-        name: pd.concat([each[name] for each in results], ignore_index=True).fillna(0)
-        for name in results[0]
+        name: pd.concat([results[name] for results in by_split], ignore_index=True).fillna(0)
+        for name in by_split[0]
     }
     classifying = isinstance(pooled["nearkin"], pd.DataFrame)
-    if len(tests) == 1:
-        parts = splits.deal(groups, _FOLDS, seed, pd.factorize(truth)[0] if classifying else None)
-    found = {
-        name: scores.scores_and_spread(each, truth, parts, one_model=len(tests) == 1)
-        for name, each in pooled.items()
-    }
-    return {
-        "training_rows": training_rows,
-        "test_rows": len(truth),
-        "scores": {name: own for name, (own, _) in found.items()},
-        "spread": {name: spread for name, (_, spread) in found.items()},
-        **(scores.by_class(pooled["nearkin"], truth) if classifying else {}),
-    }
+    one_model = len(by_split) == 1
+    if one_model:
+        classes = pd.factorize(truth)[0] if classifying else None
+        parts = splits.stratified_parts(groups, _FOLDS, seed, classes)
+    else:
+        parts = np.arange(len(by_split)).repeat([len(results["nearkin"]) for results in by_split])
+    values, errors = {}, {}
+    for name, results in pooled.items():
+        values[name], errors[name] = scores_and_errors(results, truth, parts, one_model=one_model)
+    report = {"training_rows": trained, "test_rows": len(truth), "scores": values, "spread": errors}
+    return report | by_class(pooled["nearkin"], truth) if classifying else report
 
 
-def _report(
-    model: Predictor, train: Labelled, test: Labelled, scored: dict[str, Any]
-) -> dict[str, Any]:
-    columns = model._fitted().table.columns
-    importances = {
-        column.name: importance
-        for column, importance in zip(columns, model.feature_importances_.tolist(), strict=True)
-        if isinstance(column, UsedColumn)
-    }
+def _report(model: Predictor, train: LabelledRows, test: LabelledRows, scored: Report) -> Report:
+    table = model.state_.table
+    used = [column.name for column in table.used]
+    importances = dict(zip(used, model.state_.importances().tolist(), strict=True))
     with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
         leaks = leaking_columns(model, train, test, scored["scores"][TRIVIAL])
     return {
-        "task": "classification" if base.is_classifier(model) else "regression",
+        "task": "classification" if is_classifier(model) else "regression",
         "k": model.k_,
         **scored,
-        "importances": dict(sorted(importances.items(), key=lambda pair: -pair[1])),
-        "left_out": {each.name: each.note for each in columns if each.name not in importances},
-        "notes": {
-            each.name: each.note for each in columns if each.name in importances and each.note
+        "importances": dict(Counter(importances).most_common()),
+        "left_out": {
+            each.name: each.note for each in table.columns if each.name not in importances
         },
+        "notes": {each.name: each.note for each in table.used if each.note},
         "possible_leaks": leaks,
     }
 
 
-def _how_split(
-    folds: int, seed: int, grouping: Grouping, table: StoredTable, scored: dict[str, Any]
-) -> dict[str, Any]:
-    rows, fitted, tested = table.rows, scored["training_rows"], scored["test_rows"]
+def _how_split(folds: int, seed: int, grouping: Grouping, rows: Rows, scored: Report) -> Report:
+    fitted, tested = scored["training_rows"], scored["test_rows"]
     if rows.times is not None:
-        by = "time" if rows.times.name is None else repr(rows.times.name)
         method = "forward"
+        by = "time" if rows.times.name is None else repr(rows.times.name)
+        several = f"in {folds} spans, each from the rows before it."
         text = f"Split by {by}: scored {tested:,} late rows, "
-        text += (
-            f"from {fitted:,} before them."
-            if folds == 1
-            else f"in {folds} spans, each from the rows before it."
-        )
+        text += f"from {fitted:,} before them." if folds == 1 else several
     elif folds == 1:
         method = "held-out quarter"
         text = f"Split at random (seed {seed}): fitted on {fitted:,} rows, and scored {tested:,}."
@@ -238,15 +225,10 @@ def _how_split(
 
 
 def _latest(
-    model: Predictor,
-    trial: _Trial,
-    table: StoredTable,
-    times: Floats | None,
-    groups: Longs,
-    seed: int,
-) -> dict[str, Any] | None:
+    model: Predictor, experiment: _Experiment, table: StoredTable, times: Floats | None
+) -> Report | None:
     """Score the latest quarter of the rows, if they have a time or a column of dates."""
-    column = trial.time
+    column = experiment.time
     if times is None:
         dates = {
             each.name: values
@@ -257,15 +239,15 @@ def _latest(
             return None
         # Of a birth, a sign-up and an order, the last is when the row came to be.
         column = max(dates, key=lambda name: np.nanmedian(dates[name]))
-        times, trial = dates[column], trial._replace(time=column)
-    (split,) = splits.forward_splits(times, groups, 1, seed)
-    if len(np.unique(groups[split.train])) < _FEWEST_ROWS:
+        times = dates[column]
+    (split,) = splits.forward_splits(times, experiment.group_numbers, 1, experiment.seed)
+    if len(np.unique(experiment.group_numbers[split.train])) < _FEWEST_ROWS:
         return None
-    if np.ptp(times[split.train]) == 0:  # of two dates, the first has nothing to look forward to
-        trial = trial._replace(time=None)
-    return _as_latest(column, _scored(model, trial, [split], groups, seed))
+    # Training rows that all have one time cannot be split by it again.
+    experiment = experiment._replace(time=column if np.ptp(times[split.train]) != 0 else None)
+    return _as_latest(column, experiment.run(model, [split]))
 
 
-def _as_latest(column: Any, scored: dict[str, Any]) -> dict[str, Any]:
+def _as_latest(column: Any, scored: Report) -> Report:
     kept = {key: scored[key] for key in ("training_rows", "test_rows", "scores", "spread")}
     return {"column": None if isinstance(column, pd.Series) else column, **kept}

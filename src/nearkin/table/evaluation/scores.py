@@ -1,9 +1,15 @@
 """Score held-out predictions, and say how far the scores could be off.
 
 *Results* are each class's probability, as a frame; or the predicted values, as a series.
+
+Standard errors come from the grouped jackknife [1]. With `s[i]` the score without the i-th of n
+parts, the standard error is `sqrt((n - 1) * mean((s[i] - mean(s)) ** 2))`.
+
+[1] Efron (1982), The Jackknife, the Bootstrap and Other Resampling Plans, SIAM.
 """
 
-from typing import Any
+import warnings
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,9 +19,11 @@ from sklearn import metrics
 from nearkin.arrays import Longs
 
 Scores = dict[str, float | None]
+Results: TypeAlias = pd.DataFrame | pd.Series
 
 
-def scores_of(results: Any, truth: pd.Series) -> Scores:
+def scores_of(results: Results, truth: pd.Series) -> Scores:
+    """Return the usual scores for the task. A class that the model lacks has probability 0."""
     if not isinstance(results, pd.DataFrame):
         return {
             "MAE": float(metrics.mean_absolute_error(truth, results)),
@@ -23,55 +31,48 @@ def scores_of(results: Any, truth: pd.Series) -> Scores:
             "R2": float(metrics.r2_score(truth, results)) if truth.nunique() > 1 else None,
         }
     probabilities = results.to_numpy()
-    marks = results.columns.get_indexer(truth)[:, None] == np.arange(results.shape[1])
-    areas = [
-        metrics.roc_auc_score(mark, probability)
-        for mark, probability in zip(marks.T, probabilities.T, strict=True)
-        if 0 < mark.sum() < len(mark)
-    ]
-    own = probabilities.sum(axis=1, where=marks)
+    classes = results.columns.get_indexer(truth)
+    one_hot = classes[:, None] == np.arange(results.shape[1])
+    scorable = np.flatnonzero(one_hot.any(axis=0) & ~one_hot.all(axis=0))
+    areas = [metrics.roc_auc_score(one_hot[:, each], probabilities[:, each]) for each in scorable]
+    own = probabilities.sum(axis=1, where=one_hot).clip(1e-15, 1)
+    log_loss = metrics.log_loss(np.ones(len(own)), own, labels=[0, 1])
     return {
-        "accuracy": float(marks[np.arange(len(marks)), probabilities.argmax(axis=1)].mean()),
+        "accuracy": float(metrics.accuracy_score(classes, probabilities.argmax(axis=1))),
         "ROC-AUC": float(np.mean(areas)) if areas else None,
-        "log loss": float(-np.log(np.maximum(own, 1e-15)).mean()),
+        "log loss": round(float(log_loss), 15),  # scikit-learn's is 2e-16 for a perfect model
     }
 
 
-def scores_and_spread(
-    results: Any, truth: pd.Series, parts: Longs, *, one_model: bool
+def scores_and_errors(
+    results: Results, truth: pd.Series, parts: Longs, *, one_model: bool
 ) -> tuple[Scores, Scores]:
-    """Return the scores on all the rows, and their standard errors.
-
-    Those come from the jackknife: how the scores change as each part is left out in turn.
-    """
-    scores, spread, numbers = scores_of(results, truth), Scores(), np.unique(parts)
-    masks = [parts != part for part in numbers] if len(numbers) > 1 else []
+    """Return the scores on all the rows, and their standard errors."""
+    scores = scores_of(results, truth)
+    masks = [parts != part for part in np.unique(parts)] if np.ptp(parts) else []
     without = [scores_of(results[kept], truth[kept]) for kept in masks]
+    errors: Scores = {}
     for name in scores:
         found = np.array([each[name] for each in without if each[name] is not None])
-        spread[name] = float(found.std() * (len(found) - 1) ** 0.5) if len(found) > 1 else None
+        errors[name] = float(found.std() * (len(found) - 1) ** 0.5) if len(found) > 1 else None
     if "ROC-AUC" in scores and not one_model:  # ranks do not compare across the folds' models
         areas: Any = [scores_of(results[~kept], truth[~kept])["ROC-AUC"] for kept in masks]
         if None not in areas:
-            scores["ROC-AUC"], spread["ROC-AUC"] = float(np.mean(areas)), float(stats.sem(areas))
-    return scores, spread
+            scores["ROC-AUC"], errors["ROC-AUC"] = float(np.mean(areas)), float(stats.sem(areas))
+    return scores, errors
 
 
 def by_class(probabilities: pd.DataFrame, truth: pd.Series) -> dict[str, Any]:
     """Return each class's precision and recall, and the confusion matrix."""
-    actual, predicted = truth.astype(str), probabilities.idxmax(axis=1).astype(str)
-    names = sorted({*actual, *map(str, probabilities.columns)})
-    counts = pd.crosstab(actual.to_numpy(), predicted.to_numpy())
-    counts = counts.reindex(index=names, columns=names, fill_value=0).to_numpy()
-    totals = zip(
-        np.diag(counts).tolist(), counts.sum(0).tolist(), counts.sum(1).tolist(), strict=True
+    names = pd.Index(sorted({*truth.astype(str), *map(str, probabilities.columns)}))
+    pair = [names.get_indexer(each.astype(str)) for each in (truth, probabilities.idxmax(axis=1))]
+    labels = np.arange(len(names))
+    precision, recall, _, rows = metrics.precision_recall_fscore_support(
+        *pair, labels=labels, zero_division=np.nan
     )
-    classes = {
-        name: {
-            "precision": hits / said if said else None,
-            "recall": hits / rows if rows else None,
-            "rows": rows,
-        }
-        for name, (hits, said, rows) in zip(names, totals, strict=True)
-    }
-    return {"classes": classes, "confusion": counts.tolist()}
+    table = pd.DataFrame(
+        {"precision": precision, "recall": recall, "rows": rows.astype(int)}, names
+    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about a lone class
+        confusion = metrics.confusion_matrix(*pair, labels=labels).tolist()
+    return {"classes": table.replace({np.nan: None}).to_dict("index"), "confusion": confusion}

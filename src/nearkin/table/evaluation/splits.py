@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.arrays import Floats, Longs
 from nearkin.table.learning.folds import forward_starts
 
-_MOST_LOST = 0.25  # of the earlier rows, to keep the groups of later ones out of training
+_MOST_LOST = 0.25  # of the earlier rows; losing more would score a much weaker model
 
 
 class Split(NamedTuple):
@@ -16,9 +16,11 @@ class Split(NamedTuple):
     test: Longs
 
 
-def deal(groups: Longs, parts: int, seed: int, classes: Longs | None = None) -> Longs:
+def stratified_parts(groups: Longs, parts: int, seed: int, classes: Longs | None = None) -> Longs:
     """Give each row the number of a part, so that the parts are alike in size and in classes."""
-    _, firsts, numbers, sizes = np.unique(groups, True, True, True)
+    _, firsts, numbers, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
     random = np.random.default_rng(seed)
     strata = np.zeros(len(sizes)) if classes is None else classes[firsts]
     order = np.lexsort((random.random(len(sizes)), -sizes, strata))
@@ -30,14 +32,14 @@ def random_splits(groups: Longs, folds: int, seed: int, classes: Longs | None) -
     count = int(groups.max()) + 1
     if folds > count:
         raise ValueError(f"{folds} folds need as many separate rows or groups; there are {count}.")
-    parts = deal(groups, min(4, count) if folds == 1 else folds, seed, classes)
+    parts = stratified_parts(groups, min(4, count) if folds == 1 else folds, seed, classes)
     return [
         Split(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(folds)
     ]
 
 
 def forward_splits(times: Floats, groups: Longs, folds: int, seed: int) -> list[Split]:
-    """Score the latest quarter from the rows before it; or each of some spans of the latest half.
+    """Score the latest quarter from the rows before it; or each of some periods of the latest half.
 
     Rows whose time is NaN are on neither side.
     """

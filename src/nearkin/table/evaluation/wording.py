@@ -6,11 +6,12 @@ from typing import Any
 def score_text(value: float | None) -> str:
     if value is None:
         return "-"
-    size = abs(value)
-    return format(value, ",.0f" if size >= 1000 else ".3f" if size >= 1e-3 or not size else ".2g")
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.2g}" if 0 < abs(value) < 1e-3 else f"{value:.3f}"
 
 
-def with_spread(scored: dict[str, Any]) -> dict[str, dict[str, str]]:
+def with_errors(scored: dict[str, Any]) -> dict[str, dict[str, str]]:
     """Spell each model's scores, with their standard errors."""
 
     def text(value: float | None, spread: float | None) -> str:

@@ -1,94 +1,102 @@
-"""For one column: the vote that predicts it from the others, and the rows that give to it."""
+"""For one column: the model that predicts it from the others, and the donor rows that vote.
+
+This is nearest-neighbour imputation [1], but with a distance learned for each column.
+
+[1] Troyanskaya et al. (2001), "Missing value estimation methods for DNA microarrays",
+    Bioinformatics 17(6).
+"""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Floats, Longs, Mask
+from nearkin.arrays import Array, Floats, Longs, Mask
 from nearkin.table.columns.duplicates import number_copies
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.columns.kinds import Boolean, Category, UsedColumn
-from nearkin.table.imputation.gaussian import Completer, correlations
-from nearkin.table.learning.learning_set import make_training
-from nearkin.table.learning.plan import Budget, Choices, learn
-from nearkin.table.learning.tuning import Tuned
-from nearkin.table.model.encoder_updates import Update
+from nearkin.table.imputation.gaussian import GaussianModel, correlations
+from nearkin.table.learning.learning_set import make_learning_set
+from nearkin.table.learning.plan import LearningOptions, TrainingBudget, learn
+from nearkin.table.model.encoder_updates import TableUpdate
 from nearkin.table.model.rows import StoredTable
-from nearkin.table.model.vote import Vote, make_vote
+from nearkin.table.model.vote import make_vote
+from nearkin.table.model.vote_rule import Tuning
 
-_BUDGET = Budget(rows=10_000, folds=2, steps=80, k=70)
-_MOST_PREDICTORS = 48
+_BUDGET = TrainingBudget(rows=10_000, folds=2, steps=80, k=70)  # small, as each column pays it
+_MOST_PREDICTORS = 48  # the most correlated; or the cost would grow as the columns squared
 
 
-class Filler(NamedTuple):
+class ColumnModel(NamedTuple):
     """What was learned for one column. Its features are numbered as the whole table's are."""
 
-    completer: Completer
+    gaussian: GaussianModel
     encoder: Encoder
-    tuned: Tuned
+    tuning: Tuning
 
-    def after(self, update: Update) -> "Filler":
-        completer = self.completer.without(update.removed, update.after.values)
-        return Filler(completer, update.applied_to(self.encoder), self.tuned)
+    def after(self, update: TableUpdate) -> "ColumnModel":
+        gaussian = self.gaussian.without(update.removed, update.after.values)
+        return ColumnModel(gaussian, update.applied_to(self.encoder), self.tuning)
 
 
-class Donors(NamedTuple):
-    """The stored rows that have a value in one column, ready to vote on it."""
+class Donors:
+    """The stored rows that have a value in one of the columns in use, ready to vote on it."""
 
-    column: int  # among those in use
-    rows: Longs
-    completer: Completer
-    vote: Vote
-    classes: Floats | None  # the values that the vote's class numbers stand for
+    def __init__(
+        self,
+        model: ColumnModel,
+        table: StoredTable,
+        missing: Mask,
+        column: int,
+        n_jobs: int | None,
+        device: str,
+    ) -> None:
+        self.column = column
+        self.gaussian = model.gaussian
+        self.rows, weights = _donor_rows(missing, column)
+        self.classes, targets = _targets(table.used[column], table.values[self.rows, column])
+        values = self.prepared(table.values, self.rows)
+        rule = model.tuning.rule
+        self.vote = make_vote(values, model.encoder, rule, targets, weights, n_jobs, device)
 
-    def as_queries(self, values: Floats) -> Floats:
-        return _prepared(values.copy(), self.completer, self.column)
+    def prepared(self, values: Floats, rows: Longs | Mask) -> Floats:
+        """Return a copy of some rows, ready to be compared."""
+        return _prepare(values[rows], self.gaussian, self.column)
 
-    def estimates(self, values: Floats) -> Floats:
-        """Return the column's value for these rows."""
-        found = self.vote.predictions(self.as_queries(values))
+    def estimates(self, values: Floats, rows: Mask) -> Floats:
+        """Return the column's value for some rows."""
+        found = self.vote.predict(self.prepared(values, rows))
         return found if self.classes is None else self.classes[found.astype(np.int64)]
 
 
-def learn_filler(
-    table: StoredTable, missing: Mask, turns: Longs, column: int, choices: Choices
-) -> Filler:
-    """Learn from a sample of the rows, taken by their `turns`."""
-    columns, (donors, weights) = table.used, _donors(missing, column)
-    chosen = np.argsort(turns[donors])[: _BUDGET.rows]
+def learn_column(
+    table: StoredTable, missing: Mask, ranks: Longs, column: int, options: LearningOptions
+) -> ColumnModel:
+    """Learn from a sample of the donors: those whose `ranks` are lowest."""
+    columns = table.used
+    donors, weights = _donor_rows(missing, column)
+    chosen = np.argsort(ranks[donors])[: _BUDGET.rows]
     sample, weights = table.values[donors[chosen]], weights[chosen]
     others = np.delete(np.arange(len(columns)), column)
     if len(others) > _MOST_PREDICTORS:
-        ties = np.abs(correlations(sample[:2000], slice(column, column + 1))[others, 0])
-        others = np.sort(others[np.argsort(-ties, kind="stable")[:_MOST_PREDICTORS]])
+        relevance = np.abs(correlations(sample[:2000], slice(column, column + 1))[others, 0])
+        others = np.sort(others[np.argsort(-relevance, kind="stable")[:_MOST_PREDICTORS]])
     numeric = np.array([not isinstance(columns[other], Category) for other in others], bool)
-    completer = Completer.of(sample, others[numeric])
+    gaussian = GaussianModel.of(sample, others[numeric])
     if len(sample) == 1:  # a lone donor stands in for the second row that learning needs
         sample, weights = sample.repeat(2, axis=0), weights.repeat(2)
-    targets = _targets(columns[column], sample[:, column])[1]
+    _, targets = _targets(columns[column], sample[:, column])
     others = others if len(others) else np.array([column])
     predictors = [columns[other] for other in others]
     copies = number_copies(predictors, sample[:, others], targets)
-    sample = _prepared(sample, completer, column)[:, others]
-    encoder, tuned = learn(
-        make_training(predictors, sample, targets, weights, copies), choices, _BUDGET
-    )
+    sample = _prepare(sample, gaussian, column)[:, others]
+    data = make_learning_set(predictors, sample, targets, weights, copies)
+    encoder, tuning = learn(data, options, _BUDGET)
     features = [feature.renumbered(others) for feature in encoder.features]
-    return Filler(completer, replace(encoder, features=features), tuned)
+    return ColumnModel(gaussian, replace(encoder, features=features), tuning)
 
 
-def gather_donors(
-    filler: Filler, table: StoredTable, missing: Mask, column: int, n_jobs: int | None, device: str
-) -> Donors:
-    rows, weights = _donors(missing, column)
-    classes, targets = _targets(table.used[column], table.values[rows, column])
-    values = _prepared(table.values[rows], filler.completer, column)
-    vote = make_vote(values, filler.encoder, filler.tuned.rule, targets, weights, n_jobs, device)
-    return Donors(column, rows, filler.completer, vote, classes)
-
-
-def _donors(missing: Mask, column: int) -> tuple[Longs, Floats]:
+def _donor_rows(missing: Mask, column: int) -> tuple[Longs, Floats]:
     """Return the rows that can give this column, and their weights.
 
     A donor's weight falls with its share of missing values. A row with under half the usual number
@@ -99,15 +107,15 @@ def _donors(missing: Mask, column: int) -> tuple[Longs, Floats]:
     return donors, ((others[donors] + 1) / missing.shape[1]) ** 2
 
 
-def _targets(column: UsedColumn, values: Floats) -> tuple[Floats | None, Any]:
+def _targets(column: UsedColumn, values: Floats) -> tuple[Floats | None, Array]:
     """Return a column's classes and their numbers; or None, and its amounts."""
     if isinstance(column, Category | Boolean):
         return np.unique(values, return_inverse=True)
     return None, values.copy()
 
 
-def _prepared(values: Floats, completer: Completer, column: int) -> Floats:
+def _prepare(values: Floats, gaussian: GaussianModel, column: int) -> Floats:
     """In place, guess the other missing values and blank the column to fill."""
-    completer(values)
+    gaussian.fill(values)
     values[:, column] = 0
     return values

@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 
 from nearkin.arrays import Floats, Mask
-from nearkin.table.columns.cells import plain
-from nearkin.table.columns.inference import coded
+from nearkin.table.columns.cells import unpacked
+from nearkin.table.columns.inference import categorical_codes
 from nearkin.table.columns.kinds import Category, Number, UsedColumn
 
-_FEW_VALUES = 20  # a column with no more distinct numbers is filled with one of them
+_FEW_VALUES = 20  # so few distinct numbers are likely codes or grades, with none in between
 
 
 def cells_for(estimates: Floats, stored: pd.Series, values: Floats, column: UsedColumn) -> Any:
@@ -21,14 +21,13 @@ def cells_for(estimates: Floats, stored: pd.Series, values: Floats, column: Used
     if isinstance(column, Number) and stored.dtype.kind in "iuf" and len(distinct) > _FEW_VALUES:
         return column.as_cells(estimates if (distinct % 1).any() else estimates.round(), stored)
     if isinstance(column, Category):  # the commonest spelling of each level
-        spelled = pd.DataFrame(
-            {"level": values, "text": plain(stored).astype(object).map(repr).to_numpy()}
-        )
+        texts = unpacked(stored).astype(object).map(repr).to_numpy()
+        spelled = pd.DataFrame({"level": values, "text": texts})
         spelled["count"] = spelled.groupby(["level", "text"])["level"].transform("size")
         best = spelled.sort_values(["level", "count", "text"], ascending=[True, False, True])
         firsts = best.drop_duplicates("level").index.to_numpy()
     nearest = np.searchsorted((distinct[1:] + distinct[:-1]) / 2, estimates)
-    return plain(stored.iloc[firsts[nearest]]).array
+    return unpacked(stored.iloc[firsts[nearest]]).array
 
 
 def filled(cells: pd.Series, missing: Mask, answers: Any, column: UsedColumn) -> pd.Series:
@@ -36,12 +35,12 @@ def filled(cells: pd.Series, missing: Mask, answers: Any, column: UsedColumn) ->
     if isinstance(cells.dtype, pd.SparseDtype):
         dense = filled(cells.sparse.to_dense(), missing, np.asarray(answers), column)
         return dense.astype(pd.SparseDtype(dense.dtype, cells.dtype.fill_value))
-    if (unpacked := plain(cells)) is not cells:
-        unpacked = filled(unpacked, missing, answers, column)
+    if (objects := unpacked(cells)) is not cells:
+        objects = filled(objects, missing, answers, column)
         with suppress(pa.ArrowException):
-            packed = pa.array(unpacked.tolist(), cells.dtype.pyarrow_dtype)
+            packed = pa.array(objects.tolist(), cells.dtype.pyarrow_dtype)
             return pd.Series(packed, cells.index, cells.dtype, cells.name)
-        return unpacked
+        return objects
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return _filled_categorical(cells, missing, answers, column)
     cells = cells.copy()
@@ -61,7 +60,9 @@ def _filled_categorical(
     cells: pd.Series, missing: Mask, answers: Any, column: UsedColumn
 ) -> pd.Series:
     """Give a categorical any answers that it lacks; if it is ordered, each at its rank."""
-    found, categories = coded(pd.Series(np.asarray(answers, object), dtype=object), cells)
+    found, categories = categorical_codes(
+        pd.Series(np.asarray(answers, object), dtype=object), cells
+    )
     codes = cells.cat.codes.to_numpy(np.int64, copy=True)
     codes[missing] = found
     whole = pd.Categorical.from_codes(codes, categories, cells.cat.ordered)

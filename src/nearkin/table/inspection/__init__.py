@@ -1,1 +1,1 @@
-"""Questions about a fitted model: its reasons, its limits and its scores."""
+"""Questions about a fitted model: its reasons, its limits and its training rows."""

@@ -1,37 +1,38 @@
 """Judge the training rows: who is contradicted, whose duplicate disagrees, and who helps."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from nearkin.arrays import Floats, Longs, Mask
+from nearkin.arrays import Array, Floats, Longs, Mask
 from nearkin.table.inspection.shapley import shapley_values
 from nearkin.table.model.grouping import group_rows
+from nearkin.table.model.rows import StoredTable
 from nearkin.table.model.training_set import HeldOut
-from nearkin.table.ordering import runs_of_equal
-from nearkin.table.state import State
+from nearkin.table.model.vote import Vote
+from nearkin.table.ordering import EqualRows
 
-USUAL_K = 10
-_CONTRADICTING_SPREADS = 3.0
-_CONTRADICTING_SHORTFALL = 0.5  # of the support that is usual in the row's class
+USUAL_K = 10  # of the plain vote whose score the Shapley values divide
+_CONTRADICTING_SPREADS = 3.0  # an error that under 1% of normal ones reach
+_CONTRADICTING_SHORTFALL = 0.5  # of the usual support in its class, so that a near tie is none
 
 
-def audit_report(state: State, k: int, test: tuple[Floats, Any] | None = None) -> pd.DataFrame:
-    """Return a predictor's audit, indexed by position. A `test` is values and targets."""
-    table, vote, targets = state.table, state.vote, state.vote.row_targets
-    groups = group_rows(table, targets).numbers
+def audit_rows(
+    table: StoredTable, vote: Vote, least_spread: float, k: int, test: tuple[Floats, Array] | None
+) -> pd.DataFrame:
+    """Return a predictor's audit, indexed by position. A `test` is values and coded targets."""
+    targets = vote.targets
+    groups = group_rows(table).numbers
     if not groups.any():
         raise ValueError("An audit judges each row by other rows, but there are none.")
-    outputs = vote.outputs(table.values, HeldOut.of(vote.training_set, groups))[0]
+    outputs = vote(table.values, HeldOut.of(vote.training_set, groups)).outputs
     predictions = vote.decide(outputs)
-    if state.classes is None:
-        spreads = outputs[:, 1] + state.tuned.calibration.least_spread
-        suspicion = np.abs(targets - predictions) / spreads
-        contradicted = suspicion > _CONTRADICTING_SPREADS
-    else:
-        predictions = state.classes[predictions]
+    if table.rows.classifying:
+        predictions = table.rows.classes()[predictions]
         suspicion, contradicted = _within_each_class(outputs, targets)
+    else:
+        _, spreads = outputs.T
+        suspicion = np.abs(targets - predictions) / (spreads + least_spread)
+        contradicted = suspicion > _CONTRADICTING_SPREADS
     report = {
         "row": table.rows.frame.index.to_flat_index(),
         "target": table.rows.targets,
@@ -53,10 +54,8 @@ def _within_each_class(probabilities: Floats, classes: Longs) -> tuple[Floats, M
     return shortfall, outvoted & (shortfall > _CONTRADICTING_SHORTFALL)
 
 
-def _conflicting_duplicates(values: Floats, targets: Any) -> Mask:
+def _conflicting_duplicates(values: Floats, targets: Array) -> Mask:
     """Mark the rows that equal another in every column used, but not in the target."""
-    members, starts = runs_of_equal(list(values.T), len(values))
-    ordered, marks = targets[members], np.empty(len(values), bool)
-    differ = np.minimum.reduceat(ordered, starts[:-1]) < np.maximum.reduceat(ordered, starts[:-1])
-    marks[members] = differ.repeat(np.diff(starts))
-    return marks
+    equal = EqualRows.of(list(values.T))
+    differ = equal.reduce(targets, np.minimum) < equal.reduce(targets, np.maximum)
+    return differ[equal.numbers()]

@@ -1,52 +1,95 @@
-"""Whether a row is far from, or outside, what was stored; and the reason in words."""
+"""Novelty detection: whether a row is far from, or outside, what was stored; and why, in words."""
 
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nearkin.arrays import Floats, Mask
-from nearkin.table.columns.constants import Constants
-from nearkin.table.columns.kinds import Category, Constant, UsedColumn
+from nearkin.table.columns.cells import is_blank
+from nearkin.table.columns.inference import category
+from nearkin.table.columns.kinds import Category, Constant
 from nearkin.table.model.rows import StoredTable
 from nearkin.table.model.training_set import TrainingSet
 
-_PROBES = 1000
-_FAR = 1.25  # times the gap that 99% of stored rows keep within
+_PROBES = 1000  # stored rows whose gaps are measured, which leaves ten beyond the 99th percentile
+_FAR = 1.25  # times that percentile, so that well under 1% of ordinary rows are flagged
 _OPEN = 0.01  # with this share of rows in levels of their own, a new level is no surprise
-_MOST_REASONS = 3
+_MOST_REASONS = 3  # so that they fit in a sentence
 
 
 class UnfamiliarWarning(UserWarning):
-    """Many of the rows asked about are unlike those stored."""
+    """Many of the rows asked about are unlike those stored.
+
+    A classifier or a regressor gives this warning once for a call in which over a tenth of the
+    rows are unfamiliar. Its `why_unfamiliar` has the reason for each row.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import nearkin
+    >>> model = nearkin.Regressor().fit([[1], [2], [3], [4]], [10, 20, 30, 40])
+    >>> with warnings.catch_warnings(action="ignore", category=nearkin.UnfamiliarWarning):
+    ...     model.predict([[1000]]).shape
+    (1,)
+    """
 
 
-class Novelty(NamedTuple):
-    columns: list[UsedColumn]
-    constants: Constants
-    lows: Floats  # NaN for a column that was empty
-    highs: Floats
-    margins: Floats
-    complete: Mask  # by column: whether it was never missing
-    usual_gap: float
+class ConstantColumns:
+    """Columns that hold one value in the stored rows. No distance can show a change in them."""
 
-    @classmethod
-    def of(cls, table: StoredTable, stored: TrainingSet) -> "Novelty":
-        values, columns = table.values, table.used
-        lows, highs = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
-        # The fewer the rows, the more of the true range they miss.
-        margins = (highs - lows) * max(0.1, 3 / len(values) ** 0.5)
-        for position, column in enumerate(columns):
+    def __init__(self, table: StoredTable, also: Iterable[Hashable] = ()) -> None:
+        names = [column.name for column in table.columns if isinstance(column, Constant)]
+        self.columns = [category(name, table.rows.frame[name]) for name in [*names, *also]]
+
+    def changes(self, frame: pd.DataFrame) -> dict[Any, Mask]:
+        """Mark, by column, the rows with another value. An absent or missing one is no change."""
+        changes = {}
+        for column in self.columns:
+            if column.name not in frame.columns:
+                continue
+            changed = column.locate(frame[column.name]) < 0
+            if changed.any():
+                changed[changed] = ~is_blank(frame[column.name][changed])
+                changes[column.name] = changed
+        return changes
+
+    def reasons(self, row: pd.DataFrame) -> list[str]:
+        """Describe the changes in one row."""
+        changed = {name for name, marks in self.changes(row).items() if marks.any()}
+        return [
+            f"{column.name} is {str(row[column.name].iloc[0])!r}, where it was always "
+            + (" or ".join(map(repr, filter(None, column.levels))) or "missing")
+            for column in self.columns
+            if column.name in changed
+        ]
+
+
+class Novelty:
+    """What the stored rows cover: each column's range, and the usual gap to a nearest row.
+
+    A range is widened by a tenth, and by more in a small table, which misses more of the true
+    range. The share of rows in levels of their own is the Good-Turing estimate of how often a new
+    level will come.
+    """
+
+    def __init__(self, table: StoredTable, stored: TrainingSet) -> None:
+        values = table.values
+        self.columns = table.used
+        self.constants = ConstantColumns(table)
+        self.never_missing = ~np.isnan(values.sum(axis=0))
+        self.lows, self.highs = np.fmin.reduce(values), np.fmax.reduce(values)  # NaN if empty
+        self.margins = (self.highs - self.lows) * max(0.1, 3 / len(values) ** 0.5)
+        for position, column in enumerate(self.columns):
             if isinstance(column, Category):
                 singles = (np.bincount(values[:, position].astype(int)) == 1).sum()
-                margins[position] = np.inf if singles > _OPEN * len(values) else 0
-        probes = stored.encoder.embed(values[stored.firsts[:_PROBES]])[0]
+                self.margins[position] = np.inf if singles > _OPEN * len(values) else 0
+        probes = stored.encoder.encode(values[stored.first_rows[:_PROBES]]).points
         distances = stored.index.query(probes, min(8, len(stored.index))).distances
-        gaps = np.where(distances > 0, distances, np.inf).min(axis=1)
-        gap = float(np.quantile(gaps[gaps < np.inf], 0.99)) if gaps.min() < np.inf else np.inf
-        names = [column.name for column in table.columns if isinstance(column, Constant)]
-        constants, complete = Constants.of(table.rows.frame, names), ~np.isnan(values.sum(axis=0))
-        return cls(columns, constants, lows, highs, margins, complete, gap)
+        gaps = distances.min(axis=1, where=distances > 0, initial=np.inf)
+        gaps = gaps[gaps < np.inf]
+        self.usual_gap = float(np.quantile(gaps, 0.99)) if len(gaps) else np.inf
 
     def flags(self, frame: pd.DataFrame, values: Floats, nearest: Floats) -> Mask:
         """Judge rows, given each one's distance to the nearest that is stored."""
@@ -55,27 +98,29 @@ class Novelty(NamedTuple):
             flags |= changed
         return flags
 
-    def reason(self, row: pd.DataFrame, values: Floats, nearest: float) -> str:
-        """Say what is unfamiliar about one row, or return ""."""
-        odd, changes = np.flatnonzero(self._outside(values)).tolist(), self.constants.reasons(row)
-        if not odd and not changes and nearest > _FAR * self.usual_gap:
+    def reason(self, frame: pd.DataFrame, values: Floats, row: int, nearest: float) -> str:
+        """Say what is unfamiliar about one of some rows, or return ""."""
+        cells = frame.iloc[row : row + 1]
+        outside = np.flatnonzero(self._outside(values[row])).tolist()
+        changes = self.constants.reasons(cells)
+        if not outside and not changes and nearest > _FAR * self.usual_gap:
             return (
                 f"its nearest stored row is at distance {nearest:.3g}, where 99% of stored rows "
                 f"have one within {self.usual_gap:.3g}"
             )
-        reasons = [self._describe(each, values[each], row) for each in odd[:_MOST_REASONS]]
+        reasons = [self._describe(at, values[row, at], cells) for at in outside[:_MOST_REASONS]]
         reasons = (reasons + changes)[:_MOST_REASONS]
-        if more := len(odd) + len(changes) - len(reasons):
+        if more := len(outside) + len(changes) - len(reasons):
             reasons.append(f"and {more} more columns")
         return "; ".join(reasons)
 
     def _outside(self, values: Floats) -> Mask:
         beyond = (values < self.lows - self.margins) | (values > self.highs + self.margins)
-        missing = np.isnan(values)
-        return beyond | np.where(missing, self.complete, np.isnan(self.lows))
+        return beyond | np.where(np.isnan(values), self.never_missing, np.isnan(self.lows))
 
     def _describe(self, position: int, value: float, row: pd.DataFrame) -> str:
-        column, low, high = self.columns[position], self.lows[position], self.highs[position]
+        column = self.columns[position]
+        low, high = self.lows[position], self.highs[position]
         cell = row[column.name].iloc[0]
         if np.isnan(value) or np.isnan(low) or isinstance(column, Category):
             if pd.isna(cell) is True:

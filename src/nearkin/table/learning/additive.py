@@ -1,96 +1,107 @@
-"""An additive model of the target: one curve for each number, and one effect for each level.
+"""A generalised additive model of the target: a curve for each number, an effect for each level.
 
-Its output is an axis of the distance. It also gives the columns their first weights, and lets a
-regressor adjust each neighbour's target for how the query differs.
+Its output is an axis of the distance. It also gives the features their first weights, and is the
+*baseline* by which a regressor adjusts each neighbour's target for how the query differs.
+
+Hastie and Tibshirani (1986), "Generalized additive models", Statistical Science 1(3).
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.arrays import Floats, Longs
-from nearkin.table.learning.ridge import Design, Fit, fit_logistic, fit_ridge
-from nearkin.table.learning.splines import Sample
+from nearkin.table.columns.features import evenly_picked
+from nearkin.table.learning.ridge import Design, RidgeFit, fit_logistic, fit_ridge
+from nearkin.table.learning.splines import SplineRows
 
 _MOST_COEFFICIENTS = 512  # besides one slope for each number; the cost grows as their cube
-_MOST_LOGISTIC = 5  # classes; more share one least-squares fit
-_MOST_OUTPUTS = 32  # rarer classes get no axis
-_LINE, _CURVE, _LEVELS = range(3)
+_MOST_LOGISTIC = 5  # classes, which cost a fit each; more share one least-squares fit
+_MOST_OUTPUTS = 32  # each is an axis that slows the search, so rarer classes get none
+_LINEAR, _CURVE, _LEVELS = range(3)  # the families of terms
 
 
-class Additive(NamedTuple):
-    tables: dict[int, Floats]  # by feature: lines x outputs
+class AdditiveModel(NamedTuple):
+    tables: dict[int, Floats]  # by feature: slots x outputs
     fitted: Floats  # the sum of the tables, for each row
-    held_out: Floats
-    effects: Floats  # by feature: the spread of its term
+    held_out: Floats  # the same, as if the row's group had been left out
+    effects: Floats  # by feature: the standard deviation of its term
     error: float  # of held-out predictions, in regression
 
 
-def fit_additive(sample: Sample, chosen: Longs, *, logarithm: bool) -> Additive:
+class _Term(NamedTuple):
+    feature: int
+    family: int
+    basis: Floats  # slots x coefficients
+
+
+def fit_additive(rows: SplineRows, chosen: Longs, *, logarithm: bool) -> AdditiveModel:
     """Fit the `chosen` features to the targets, or to their logarithms."""
-    blocks = _blocks(sample, chosen)
-    widths = [shapes.shape[1] for _, _, shapes in blocks]
-    edges = np.cumsum([0, *widths])
-    matrix = np.ones((len(sample.targets), edges[-1] + 1), np.float32, order="F")
-    for (feature, _, shapes), start, stop in zip(blocks, edges, edges[1:], strict=False):
-        found = sample.look_up(feature, shapes.astype(np.float32))
-        matrix[:, start:stop] = found - found.mean(axis=0)
-    kinds, numbers = np.array([kind for _, kind, _ in blocks]), np.arange(len(blocks))
-    design = Design(matrix, numbers.repeat(widths), kinds, sample.weights, sample.groups)
-    fit = _fit(design, sample, logarithm)
+    terms = _terms(rows, chosen)
+    widths = [term.basis.shape[1] for term in terms]
+    columns = [slice(*ends) for ends in pairwise(np.cumsum([0, *widths]))]
+    matrix = np.ones((len(rows.targets), sum(widths) + 1), np.float32, order="F")
+    for term, own in zip(terms, columns, strict=True):
+        found = rows.look_up(term.feature, term.basis.astype(np.float32))
+        matrix[:, own] = found - found.mean(axis=0)
+    blocks = np.arange(len(terms)).repeat(widths)
+    families = np.array([term.family for term in terms])
+    fit = _fit(Design(matrix, blocks, families, rows.weights, rows.groups), rows, logarithm)
 
     tables: dict[int, Floats] = {}
-    for (feature, _, shapes), start, stop in zip(blocks, edges, edges[1:], strict=False):
-        tables[feature] = tables.get(feature, 0) + shapes @ fit.coefficients[start:stop]
-    effects, fitted = np.zeros(len(sample.features)), np.zeros(fit.fitted.shape)
+    for term, own in zip(terms, columns, strict=True):
+        tables[term.feature] = tables.get(term.feature, 0) + term.basis @ fit.coefficients[own]
+    effects = np.zeros(len(rows.features))
+    fitted = np.zeros(fit.fitted.shape)
     for feature, table in tables.items():
-        table -= sample.look_up(feature, table).mean(axis=0)
-        term = sample.look_up(feature, table)
-        effects[feature], fitted = term.std(axis=0).mean(), fitted + term
+        table -= rows.look_up(feature, table).mean(axis=0)
+        found = rows.look_up(feature, table)
+        effects[feature] = found.std(axis=0).mean()
+        fitted += found
     held_out = np.clip(fitted + fit.held_out - fit.fitted, fitted.min(axis=0), fitted.max(axis=0))
-    return Additive(tables, fitted, held_out, effects, _error(sample, held_out, logarithm))
+    error = 0.0 if rows.classes else _absolute_error(rows, held_out[:, 0], logarithm)
+    return AdditiveModel(tables, fitted, held_out, effects, error)
 
 
-def _fit(design: Design, sample: Sample, logarithm: bool) -> Fit:
-    outputs = np.log(sample.outputs()) if logarithm else sample.outputs()[:, :_MOST_OUTPUTS]
-    if not 0 < sample.classes <= _MOST_LOGISTIC:
+def _fit(design: Design, rows: SplineRows, logarithm: bool) -> RidgeFit:
+    outputs = np.log(rows.outputs()) if logarithm else rows.outputs()[:, :_MOST_OUTPUTS]
+    if not 0 < rows.classes <= _MOST_LOGISTIC:
         return fit_ridge(design, outputs - outputs.mean(axis=0))
-    fits = [fit_logistic(design, output[:, None]) for output in outputs.T]
-    return Fit(*map(np.hstack, zip(*fits, strict=True)))
+    one_against_rest = [fit_logistic(design, output[:, None]) for output in outputs.T]
+    return RidgeFit(*map(np.hstack, zip(*one_against_rest, strict=True)))
 
 
-def _error(sample: Sample, held_out: Floats, logarithm: bool) -> float:
-    if sample.classes:
-        return 0.0
-    targets, guesses = sample.targets, np.exp(held_out[:, 0]) if logarithm else held_out[:, 0]
+def _absolute_error(rows: SplineRows, predictions: Floats, logarithm: bool) -> float:
+    """Score predictions that lack their intercept, in the target's own units."""
     if logarithm:
-        guesses = guesses * targets.mean() / guesses.mean()
-    return float(sample.weights @ np.abs(targets - guesses - (targets - guesses).mean()))
+        predictions = np.exp(predictions)
+        predictions = predictions * rows.targets.mean() / predictions.mean()
+    residuals = rows.targets - predictions
+    return float(rows.weights @ np.abs(residuals - residuals.mean()))
 
 
-def _blocks(sample: Sample, chosen: Longs) -> list[tuple[int, int, Floats]]:
-    """List (feature, kind, lines x coefficients), with as fine curves as the budget allows."""
-    finest, numbers = max(4, int(len(sample.targets) ** 0.5 / 2)), len(sample.shapes)
-    sizes = np.array(sample.sizes)[chosen] - 1
-    needs = np.where(chosen < numbers, np.minimum(sizes, finest) * (sizes > 1), sizes)
-    fitting = [
-        most for most in range(3, 200) if np.minimum(needs, most).sum() <= _MOST_COEFFICIENTS
-    ]
-    blocks = []
-    for feature, need in zip(chosen.tolist(), needs, strict=True):
-        width = min(need, max(fitting, default=2))
-        if feature >= numbers:  # the commonest levels come first
-            blocks.append((feature, _LEVELS, np.eye(sample.sizes[feature], width, -1)))
+def _terms(rows: SplineRows, chosen: Longs) -> list[_Term]:
+    """List the terms. All are cut to the greatest width at which they fit `_MOST_COEFFICIENTS`."""
+    finest = max(4, int(len(rows.targets) ** 0.5 / 2))
+    intervals = np.array(rows.sizes)[chosen] - 1
+    curve_widths = np.where(intervals > 1, np.minimum(intervals, finest), 0)
+    wanted = np.where(chosen < len(rows.scales), curve_widths, intervals)
+    caps = [cap for cap in range(3, 200) if np.minimum(wanted, cap).sum() <= _MOST_COEFFICIENTS]
+    terms = []
+    for feature, width in zip(chosen.tolist(), wanted.clip(max=max(caps, default=2)), strict=True):
+        if rows.features[feature].is_level:  # the commonest levels come first
+            terms.append(_Term(feature, _LEVELS, np.eye(rows.sizes[feature], width, -1)))
             continue
-        blocks.append((feature, _LINE, sample.shapes[feature].scores[:, None]))
-        if width and fitting:
-            blocks.append((feature, _CURVE, _ramps(sample, feature, width)))
-    return blocks
+        terms.append(_Term(feature, _LINEAR, rows.scales[feature].scores[:, None]))
+        if width and caps:
+            terms.append(_Term(feature, _CURVE, _ramps(rows, feature, width)))
+    return terms
 
 
-def _ramps(sample: Sample, feature: int, count: int) -> Floats:
-    """Return ramps between some of the knots, scaled so that a random curve is a random walk."""
-    heights = np.r_[0, np.cumsum(sample.shapes[feature].steps)]
-    ends = heights[np.linspace(0, len(heights) - 1, count + 1).round().astype(int)]
+def _ramps(rows: SplineRows, feature: int, count: int) -> Floats:
+    """Return ramps between some of the knots, scaled so that the prior is a random walk."""
+    heights = np.r_[0, np.cumsum(rows.scales[feature].steps)]
+    ends = evenly_picked(heights, count + 1)
     ramps = np.clip(heights[:, None] - ends[:-1], 0, np.diff(ends)) / np.sqrt(np.diff(ends))
-    return ramps / np.sqrt(sample.look_up(feature, ramps).var(axis=0).sum() + 1e-12)
+    return ramps / np.sqrt(rows.look_up(feature, ramps).var(axis=0).sum() + 1e-12)

@@ -7,10 +7,10 @@ import numpy as np
 
 from nearkin.arrays import Array, Floats, Longs
 from nearkin.table.columns.kinds import UsedColumn
-from nearkin.table.ordering import content_order, runs_of_equal
+from nearkin.table.ordering import EqualRows, are_classes, content_order
 
 
-class Training(NamedTuple):
+class LearningSet(NamedTuple):
     columns: Sequence[UsedColumn]
     column_order: Longs
     class_order: Longs  # the caller's number for each class here; empty for regression
@@ -25,7 +25,7 @@ class Training(NamedTuple):
     def classes(self) -> int:
         return len(self.class_order)
 
-    def first(self, rows: int) -> "Training":
+    def first(self, rows: int) -> "LearningSet":
         """Return the first rows, which are a random sample of the groups."""
         return self._replace(
             values=self.values[:rows],
@@ -37,38 +37,39 @@ class Training(NamedTuple):
         )
 
 
-def make_training(
+def make_learning_set(
     columns: Sequence[UsedColumn],
     values: Floats,
     targets: Array,
     weights: Floats,
     groups: Longs,
     times: Floats | None = None,
-) -> Training:
+) -> LearningSet:
     """Order the rows, columns and classes by their content. Targets are class numbers or floats.
 
     `groups` numbers the rows from 0. Rows of one group that are alike in everything become one.
     """
-    repeats, grouped = np.ones(len(values), np.int64), groups.max() + 1 < len(groups)
+    repeats = np.ones(len(values), np.int64)
+    grouped = groups.max() + 1 < len(groups)
     if grouped:
-        keys = [groups, targets, *values.T, *([] if times is None else [times])]
-        order, starts = runs_of_equal(keys, len(values))
-        kept, repeats = order[starts[:-1]], np.diff(starts)
-        weights = np.add.reduceat(weights[order], starts[:-1])
+        keys = [groups, targets, *values.T]
+        equal = EqualRows.of(keys if times is None else [*keys, times])
+        kept = equal.firsts()
+        repeats = equal.sizes()
+        weights = equal.reduce(weights)
         values, targets, groups = values.T[:, kept].T, targets[kept], groups[kept]
         times = None if times is None else times[kept]
     present = np.empty(0, np.int64)
-    if targets.dtype.kind == "i":
+    if are_classes(targets):
         present, targets = np.unique(targets, return_inverse=True)
-    rows, column_order, classes = content_order(
-        values, targets, weights, groups if grouped else None, times
-    )
-    return Training(
+    order = content_order(values, targets, weights, groups if grouped else None, times)
+    rows = order.rows
+    return LearningSet(
         columns,
-        column_order,
-        present[classes],
-        values.T[:, rows].T,
-        np.argsort(classes)[targets[rows]] if len(classes) else targets[rows],
+        order.columns,
+        present[order.classes],
+        values.T[:, rows].T,  # each column stays together in memory
+        np.argsort(order.classes)[targets[rows]] if len(present) else targets[rows],
         weights[rows] / weights[rows].mean(),
         np.cumsum(np.diff(groups[rows], prepend=-1) != 0) - 1,
         repeats[rows],

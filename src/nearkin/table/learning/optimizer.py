@@ -1,82 +1,126 @@
-"""Improve one fold model's parameters by Adam, and score them on its held-out rows."""
+"""Minimise one fold model's loss by Adam, and score it on its held-out rows along the way.
+
+A step votes on a minibatch of queries with a random pool of neighbours, so its cost does not grow
+with the table. What is scored and kept is a running mean of the parameters, which is steadier than
+the last step's.
+
+Kingma and Ba (2015), "Adam: a method for stochastic optimization", ICLR.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.parallel import block_slices
-from nearkin.table.learning.nca import Objective, Parameters, Rows
+from nearkin.table.learning.nca import NcaParameters, NcaRows, Objective
+from nearkin.table.learning.splines import SplineRows
 
-_QUERIES = 128  # in a step
-_NEIGHBOURS, _NEIGHBOUR_VALUES = 2048, 1 << 19
-_JUDGES = 8192  # neighbours for the held-out rows
-_STOPS = (0.1, 0.25, 0.5, 1.0)  # shares of the steps at which learning may stop
-_RATES = Parameters(0.05, 0.1, 0.1, 0.1, 0.1, 0.02, 0.02)
-# The L2 penalty on each one's distance from its start, against the whole table's loss.
-_PENALTIES = Parameters(0.0, 0.5, 0.7, 0.5, 0.5, 2.0, 0.0)
-_TAMING = 3.0  # errors beyond this many usual ones count only linearly
+_QUERIES = 128  # in a step, whose cost is queries x neighbours
+_NEIGHBORS = 2048  # in a pool: more are nearer to the real vote, and cost in proportion
+_NEIGHBOR_VALUES = 1 << 19  # in a pool, so a wide table gets fewer neighbours
+_CHECKPOINTS = (0.1, 0.25, 0.5, 1.0)  # shares of the steps; each costs a held-out score
+_HUBER = 3.0  # usual errors, beyond which the loss is linear, so that wild targets do not steer
+# Each parameter's learning rate, and the L2 penalty on its distance from its start. Projections
+# have the most numbers with which to overfit, so they move slowest and are held hardest.
+_RATES_AND_PENALTIES = {
+    "overall": (0.05, 0.0),
+    "numbers": (0.1, 0.5),
+    "steps": (0.1, 0.7),
+    "inputs": (0.1, 0.5),
+    "mismatches": (0.1, 0.5),
+    "projections": (0.02, 2.0),
+    "adjustment": (0.02, 0.0),
+}
+
+
+class Checkpoint(NamedTuple):
+    held_out_loss: float
+    parameters: NcaParameters
 
 
 def step_count(rows: int) -> int:
+    """Return how many steps to take. A small table is seen many times over in few of them."""
     return int(np.clip(rows / 20, 150, 250) if rows < 20_000 else 600)
 
 
-def descend(
-    objective: Objective, stored: Rows, asked: Rows, held_out: Rows, steps: int, seed: int
-) -> Iterator[tuple[float, Parameters] | None]:
-    """Yield after each step: None, or at a stop the held-out loss and the parameters.
+def minimize(
+    objective: Objective, held_out: SplineRows, steps: int, seed: int
+) -> Iterator[Checkpoint | None]:
+    """Yield after each step: a checkpoint at the few where learning may stop, and otherwise None.
 
-    `stored` and `asked` are the same rows, as neighbours and as queries.
+    The learning rate is constant for just over half of the steps, and then falls linearly to a
+    tenth. The penalties count against the whole table's loss, so they matter less with more rows.
     """
-    random, rows = np.random.default_rng(seed), len(stored.targets)
-    at = objective.start(random, 8 if objective.sample.classes < 6 else 16)
-    home = at._replace(projections=np.zeros_like(at.projections))
-    adam, mean = _Adam(at), at
-    size = min(rows, _NEIGHBOURS, max(_NEIGHBOUR_VALUES // len(objective.sample.sizes), 256))
-    lots = 1 if size == rows else min(3 * rows // size + 1, 32)
-    pools = [stored.take(random.permutation(rows)[:size]) for _ in range(lots)]
-    judges = stored.take(np.arange(min(rows, _JUDGES * size // _NEIGHBOURS + size)))
-    stops, usual = {int(steps * share) for share in _STOPS}, 0.0
-    regressing = objective.sample.classes == 0
+    rows, inputs = objective.rows, objective.inputs
+    as_neighbors = objective.lay_out(rows, inputs.of(rows))
+    as_queries = objective.lay_out(rows, inputs.as_queries)
+    validation = objective.lay_out(held_out, inputs.of(held_out))
+    random = np.random.default_rng(seed)
+    at = averaged = objective.start(random, axes=8 if rows.classes < 6 else 16)
+    anchor = at._replace(projections=np.zeros_like(at.projections))
+    adams = list(map(_Adam, at._fields, anchor))
+    count = len(rows.targets)
+    size = min(count, _NEIGHBORS, max(_NEIGHBOR_VALUES // len(rows.features), 256))
+    pool_count = 1 if size == count else min(3 * count // size + 1, 32)  # each row is in about 3
+    pools = [as_neighbors.take(random.permutation(count)[:size]) for _ in range(pool_count)]
+    validation_pool = as_neighbors.take(np.arange(min(count, 5 * size)))
+    checkpoints = {int(steps * share) for share in _CHECKPOINTS}
+    usual_loss = 0.0
     for step in range(1, steps + 1):
-        queries = asked.take(random.choice(rows, min(_QUERIES, rows), replace=False))
-        largest_error = _TAMING * usual**0.5 or np.inf
-        loss, gradients = objective.evaluate(at, queries, pools[step % lots], largest_error)
-        usual += (loss - usual) / min(step, 10)
+        queries = as_queries.take(random.choice(count, min(_QUERIES, count), replace=False))
+        huber = _HUBER * usual_loss**0.5 or np.inf
+        loss, gradients = objective.evaluate(at, queries, pools[step % pool_count], huber)
+        usual_loss += (loss - usual_loss) / min(step, 10)
         # A squared error becomes a log likelihood, so that penalties mean the same in both tasks.
-        unit = 2 * usual + 1e-12 if regressing else 1.0
-        terms = zip(gradients(), at, home, _PENALTIES, strict=True)
-        moves = adam(
-            [each / unit + penalty * (now - start) / rows for each, now, start, penalty in terms]
+        unit = 1.0 if rows.classes else 2 * usual_loss + 1e-12
+        decay = min(1, 2.1 - 2 * step / steps)
+        at = NcaParameters._make(
+            now - decay * adam.move(now, gradient / unit, count)
+            for adam, now, gradient in zip(adams, at, gradients(), strict=True)
         )
-        slowing = min(1, 2.1 - 2 * step / steps)
-        at = Parameters._make(now - slowing * move for now, move in zip(at, moves, strict=True))
-        at = at._replace(share=np.clip(at.share, 0, 1.1))
-        pace = min(1, 6 / (step + 3))  # the mean of recent steps is steadier than the last
-        mean = Parameters._make(old + (now - old) * pace for old, now in zip(mean, at, strict=True))
-        yield (_loss(objective, mean, held_out, judges), mean) if step in stops else None
+        at = at._replace(adjustment=np.clip(at.adjustment, 0, 1.1))
+        pace = min(1, 6 / (step + 3))  # so the mean covers about the last sixth of the steps
+        pairs = zip(averaged, at, strict=True)
+        averaged = NcaParameters._make(old + (now - old) * pace for old, now in pairs)
+        if step in checkpoints:
+            yield Checkpoint(
+                _total_loss(objective, averaged, validation, validation_pool), averaged
+            )
+        else:
+            yield None
 
 
-def _loss(objective: Objective, at: Parameters, queries: Rows, neighbours: Rows) -> float:
+def _total_loss(objective: Objective, at: NcaParameters, queries: NcaRows, pool: NcaRows) -> float:
     parts = [queries.take(np.r_[block]) for block in block_slices(len(queries.targets), 512)]
-    losses = [objective.evaluate(at, part, neighbours, np.inf)[0] for part in parts]
+    losses = [loss for loss, _ in (objective.evaluate(at, part, pool) for part in parts)]
     return float(np.dot(losses, [part.weights.sum() for part in parts]))
 
 
 class _Adam:
-    def __init__(self, like: Parameters) -> None:
-        self.count = 0
-        self.means, self.squares = ([np.zeros_like(field) for field in like] for _ in range(2))
+    """Adam for one parameter, with decay rates of 0.8 and 0.98 to suit a few hundred steps.
 
-    def __call__(self, gradients: list[np.ndarray]) -> Iterator[np.ndarray]:
-        """Yield the move for each field."""
-        self.count += 1
-        fields = zip(Parameters._fields, gradients, self.means, self.squares, _RATES, strict=True)
-        for name, gradient, mean, square, rate in fields:
-            mean += 0.2 * (gradient - mean)
-            square += 0.02 * (gradient * gradient - square)
-            # A scale in common keeps the entries that have little to say from wandering.
-            if name in ("steps", "projections") and square.size:
-                square = square.mean() if name == "projections" else (square + square.mean()) / 2
-            gain = rate * (1 - 0.98**self.count) ** 0.5 / (1 - 0.8**self.count)
-            yield gain * mean / (np.sqrt(square) + 1e-9)
+    Plain Adam moves an entry whose gradient is mere noise as fast as any other. So the steps of the
+    splines take half of their second moment in common, and the projections all of it.
+    """
+
+    def __init__(self, name: str, anchor: Array) -> None:
+        self.name = name
+        self.anchor = anchor
+        self.steps = 0
+        self.mean, self.square = np.zeros_like(anchor), np.zeros_like(anchor)
+
+    def move(self, now: Array, gradient: Array, rows: int) -> Array:
+        rate, penalty = _RATES_AND_PENALTIES[self.name]
+        gradient = gradient + penalty * (now - self.anchor) / rows
+        self.steps += 1
+        self.mean += 0.2 * (gradient - self.mean)
+        self.square += 0.02 * (gradient * gradient - self.square)
+        square = self.square
+        if square.size and self.name == "projections":
+            square = square.mean()
+        elif square.size and self.name == "steps":
+            square = (square + square.mean()) / 2
+        unbiased_rate = rate * (1 - 0.98**self.steps) ** 0.5 / (1 - 0.8**self.steps)
+        return unbiased_rate * self.mean / (np.sqrt(square) + 1e-9)

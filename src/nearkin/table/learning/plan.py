@@ -1,36 +1,38 @@
-"""From a table to its distance and its vote."""
+"""From a table to its distance and its vote: the candidates to try, and the choice among them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.parallel import thread_count
 from nearkin.table.columns.encoder import Encoder, scaled_encoder
 from nearkin.table.columns.kinds import Number
-from nearkin.table.learning.fold_models import Learned, learn_encoder
+from nearkin.table.learning.fold_models import LearnedDistance, learn_distance
 from nearkin.table.learning.folds import Fold, make_folds
-from nearkin.table.learning.learning_set import Training
-from nearkin.table.learning.tuning import Tuned, tune
+from nearkin.table.learning.learning_set import LearningSet
+from nearkin.table.learning.tuning import tune
+from nearkin.table.model.vote_rule import Tuning
 from nearkin.table.progress import Progress
+from nearkin.voting import Weighting
 
-_FEWEST_ROWS = 20  # to learn a distance from
-_MOST_VALUES = 1 << 24
-_WIDE = 64  # numbers; from here on, a plain distance is tried too
-_WORTH_LEARNING = 1.01
+_FEWEST_ROWS = 20  # to learn a distance from; with fewer, a fold is too small to show overfitting
+_MOST_VALUES = 1 << 24  # cells to learn from, which bounds a wide table's memory
+_WIDE = 64  # numbers; so many may be an embedding, which already has a good plain distance
+_WORTH_LEARNING = 1.01  # a learned distance must beat a plain one's loss by 1%, or that is kept
 
 
-class Choices(NamedTuple):
+class LearningOptions(NamedTuple):
     """An estimator's parameters, as far as they bear on learning."""
 
-    n_neighbors: Any = "auto"
-    weights: Any = "auto"
+    n_neighbors: int | str | None = "auto"
+    weights: Weighting = "auto"
     metric: str = "auto"
     learn: bool = True
     n_jobs: int | None = None
 
 
-class Budget(NamedTuple):
-    """Upper limits on the work of learning."""
+class TrainingBudget(NamedTuple):
+    """Upper limits on the work of learning, so that its time levels off as a table grows."""
 
     rows: int = 50_000  # learned from; all rows are stored, and vote
     folds: int = 5
@@ -38,39 +40,38 @@ class Budget(NamedTuple):
     k: int = 200
 
 
-def learn(training: Training, choices: Choices, budget: Budget) -> tuple[Encoder, Tuned]:
+def learn(
+    data: LearningSet, options: LearningOptions, budget: TrainingBudget
+) -> tuple[Encoder, Tuning]:
     """Return the distance and the vote."""
-    metric = "euclidean" if choices.metric == "auto" else choices.metric
-    k = None if choices.n_neighbors in (None, "auto") else int(choices.n_neighbors)
-    columns = training.columns
-    sample = training.first(min(budget.rows, max(_MOST_VALUES // len(columns), 2000)))
+    metric = "euclidean" if options.metric == "auto" else options.metric
+    k = None if options.n_neighbors in (None, "auto") else int(options.n_neighbors)
+    sample = data.first(min(budget.rows, max(_MOST_VALUES // len(data.columns), 2000)))
     folds = make_folds(sample, budget.folds)
-    learning = choices.learn and _can_learn(sample, folds)
-    wide = len(columns) >= _WIDE and all(type(column) is Number for column in columns)
-    plain = [metric] if wide or not learning else []
-    if wide and choices.metric == "auto" and choices.learn:
-        plain.append("cosine")
+    learning = options.learn and _can_learn(sample, folds)
+    wide = len(data.columns) >= _WIDE and all(type(column) is Number for column in data.columns)
+    plain_metrics = [metric] if wide or not learning else []
+    if wide and options.metric == "auto" and options.learn:
+        plain_metrics.append("cosine")
 
-    def tuned_for(learned: Learned) -> Tuned:
-        return tune(training, learned, k, budget.k, choices.weights, choices.n_jobs)
-
-    candidates = []
+    distances = []
     with Progress("Learning the distance") as progress:
         if learning:
-            threads = thread_count(choices.n_jobs)
-            learned = learn_encoder(sample, folds, metric, budget.steps, threads, progress)
-            tuned = tuned_for(learned)
-            candidates.append((tuned.loss * _WORTH_LEARNING, learned.encoder, tuned))
-        for name in plain:
+            threads = thread_count(options.n_jobs)
+            distances.append(learn_distance(sample, folds, metric, budget.steps, threads, progress))
+        for name in plain_metrics:
             progress.advance(0.1)
-            encoder = scaled_encoder(columns, training.column_order, training.values, name)
-            tuned = tuned_for(Learned(encoder, [(encoder, fold) for fold in _joined(folds)]))
-            candidates.append((tuned.loss, encoder, tuned))
-    _, encoder, tuned = min(candidates, key=lambda candidate: candidate[0])
-    return encoder, tuned
+            encoder = scaled_encoder(data.columns, data.column_order, data.values, name)
+            distances.append(LearnedDistance(encoder, [(encoder, fold) for fold in _joined(folds)]))
+        tunings = [tune(data, d, k, budget.k, options.weights, options.n_jobs) for d in distances]
+    losses = [tuning.loss for tuning in tunings]
+    if learning:
+        losses[0] *= _WORTH_LEARNING
+    best = losses.index(min(losses))
+    return distances[best].encoder, tunings[best]
 
 
-def _can_learn(sample: Training, folds: list[Fold]) -> bool:
+def _can_learn(sample: LearningSet, folds: list[Fold]) -> bool:
     """Tell whether the targets vary, and each row has enough others outside its own group."""
     rows = slice(None) if sample.times is None else folds[0].learning
     others = len(sample.groups[rows]) - np.bincount(sample.groups[rows]).max()

@@ -1,1 +1,1 @@
-"""What a fitted table model holds: its rows, its vote, its updates and its file."""
+"""What a fitted table model holds: its rows, its vote, and how they are updated."""

@@ -1,8 +1,16 @@
 """Sets and intervals with a stated coverage, by split conformal prediction.
 
 Each held-out row has a nonconformity score. A new row's score is no higher than the
-`ceil((n + 1) * coverage)`-th of those n with probability `coverage` (Vovk, Gammerman and Shafer,
-2005). Sets take that threshold within each class, which is Mondrian conformal prediction.
+`ceil((n + 1) * coverage)`-th of those n with probability `coverage` [1].
+
+- For a class, the score is 1 less its probability. The threshold is taken within each class, which
+  is Mondrian conformal prediction [1].
+- For a number, the score is `|error| / (local spread + least spread)`, so that an interval is wider
+  where the neighbours disagree. This is locally weighted conformal inference [2].
+
+[1] Vovk, Gammerman and Shafer (2005), Algorithmic Learning in a Random World, Springer.
+[2] Lei, G'Sell, Rinaldo, Tibshirani and Wasserman (2018), "Distribution-free predictive inference
+    for regression", Journal of the American Statistical Association 113(523).
 """
 
 import math
@@ -14,6 +22,7 @@ from nearkin.arrays import Floats, Longs, Mask
 from nearkin.parameters import number
 
 NO_CLASS = -1
+_COVERAGE = number(lambda share: 0 < share < 1, "in (0, 1)")
 
 
 class Calibration(NamedTuple):
@@ -28,6 +37,11 @@ class Calibration(NamedTuple):
 
     @classmethod
     def of_errors(cls, errors: Floats, spreads: Floats, unit: float) -> "Calibration":
+        """Score absolute errors. `unit` is the size of the targets.
+
+        A tenth of the mean error is added to every spread, or a row whose neighbours happen to
+        agree would get an enormous score, and widen all the intervals.
+        """
         least = 0.1 * float(errors.mean()) + 1e-9 * unit
         return cls(np.sort(errors / (spreads + least)), np.full(len(errors), NO_CLASS), least)
 
@@ -38,12 +52,12 @@ class Calibration(NamedTuple):
         return self._replace(scores=self.scores[kept], classes=classes[kept])
 
     def half_widths(self, spreads: Floats, coverage: float) -> Floats:
-        """Return how far each interval reaches from its prediction."""
-        return _threshold(self.scores, _checked(coverage)) * (spreads + self.least_spread)
+        """Return half of the width of each interval."""
+        return _threshold(self.scores, coverage) * (spreads + self.least_spread)
 
     def sets(self, probabilities: Floats, coverage: float) -> Mask:
         """Mark the classes in each row's set. The likeliest is always among them."""
-        thresholds = self._class_thresholds(probabilities.shape[1], _checked(coverage))
+        thresholds = self._class_thresholds(probabilities.shape[1], coverage)
         likeliest = probabilities == probabilities.max(axis=1, keepdims=True)
         return (1 - probabilities <= thresholds + 1e-6) | likeliest
 
@@ -61,11 +75,7 @@ class Calibration(NamedTuple):
         return np.where(scarce, np.maximum(pooled, highest), thresholds)
 
 
-def _checked(coverage: float) -> float:
-    number(lambda share: 0 < share < 1, "in (0, 1)").check("coverage", coverage, "this method")
-    return coverage
-
-
 def _threshold(scores: Floats, coverage: float) -> float:
-    rank = math.ceil((len(scores) + 1) * coverage - 1e-9)
-    return float(scores[max(rank, 1) - 1]) if max(rank, 1) <= len(scores) else math.inf
+    _COVERAGE.check("coverage", coverage, "this method")
+    rank = max(math.ceil((len(scores) + 1) * coverage - 1e-9), 1)  # 20 * 0.95 must give 19
+    return float(scores[rank - 1]) if rank <= len(scores) else math.inf

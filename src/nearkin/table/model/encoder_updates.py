@@ -1,51 +1,58 @@
 """Keep an encoder in step with added and removed rows, without learning again."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Floats, Longs
+from nearkin.arrays import Floats
 from nearkin.table.columns.encoder import Encoder
-from nearkin.table.columns.features import Feature, between_knots, knots_for_constant, look_up
-from nearkin.table.columns.kinds import Levelled
-from nearkin.table.learning.splines import evenly_picked
+from nearkin.table.columns.features import (
+    Feature,
+    Interpolation,
+    between_knots,
+    evenly_picked,
+    knots_for_constant,
+)
+from nearkin.table.columns.kinds import Category, UsedColumn
 from nearkin.table.model.rows import StoredTable
 
-_MOST_NEW_KNOTS = 8  # at each end of a feature, in one update
+_MOST_NEW_KNOTS = 8  # at each end of a feature in one update, so that the tables stay small
 
 
-class _Lines(NamedTuple):
-    """A feature's new lines, each as a mix of two old ones."""
+class _NewSlots(NamedTuple):
+    """A changed feature, and where its slots fall in its old lookup tables."""
 
     feature: Feature
-    lines: Longs
-    onward: Floats
-    rises: Any = 0.0  # added to its own axes
+    sources: Interpolation
+    rises: Floats | float = 0.0  # added to its own axes
 
 
-class Update(NamedTuple):
+class TableUpdate(NamedTuple):
     before: StoredTable
     after: StoredTable
     removed: Floats  # the values of the rows that have gone
 
     def applied_to(self, encoder: Encoder) -> Encoder:
-        used = self.before.used, self.after.used
-        encoder = _redrawn(encoder, lambda feature, _: _relevelled(feature, *used))
+        before, after = self.before.used, self.after.used
+        encoder = _changed(encoder, [_new_levels(each, before, after) for each in encoder.features])
         if len(self.removed):
-            return _redrawn(encoder, lambda feature, _: self._forgetting(feature, encoder))
-        return _redrawn(encoder, self._extended) if encoder.clamped else encoder
+            changes = [self._moved_knots(each, encoder.learned) for each in encoder.features]
+            return _changed(encoder, changes)
+        if encoder.learned:
+            return _changed(encoder, list(map(self._new_knots, encoder.features, encoder.own)))
+        return encoder
 
-    def _extended(self, feature: Feature, own: Floats) -> _Lines | None:
+    def _new_knots(self, feature: Feature, own: Floats) -> _NewSlots | None:
         """Add knots for the added rows that lie beyond the ends, so that they are told apart.
 
-        The feature's own axis goes on at its mean slope, and then ever more slowly, so that one
+        The feature's own axis goes on at its mean slope, and then logarithmically, so that one
         wild value does not swamp the other axes. The shared axes stay level.
         """
-        if feature.part in ("level", "missing"):
+        if not feature.is_amount:
             return None
-        added, old = feature.present(self.after.values[len(self.before.values) :]), feature.knots
+        old = feature.knots
+        added = feature.present(self.after.values[len(self.before.values) :])
         ends = np.unique(added[added < old[0]]), np.unique(added[added > old[-1]])
         if not any(map(len, ends)):
             return None
@@ -53,12 +60,15 @@ class Update(NamedTuple):
         knots = np.unique(np.concatenate([old, *picked]))
         beyond = (knots - np.clip(knots, old[0], old[-1])) / (old[-1] - old[0])
         rises = np.outer(np.sign(beyond) * np.log1p(np.abs(beyond)), own[-1] - own[0])
-        positions = between_knots(old, knots, clamped=True)
-        return _Lines(feature._replace(knots=knots), *positions, rises)
+        sources = between_knots(old, knots, clamped=True)
+        return _NewSlots(feature._replace(knots=knots), sources, rises)
 
-    def _forgetting(self, feature: Feature, encoder: Encoder) -> _Lines | None:
-        """Move each knot that only removed rows had to the nearest value that is still stored."""
-        if feature.part in ("level", "missing"):
+    def _moved_knots(self, feature: Feature, clamped: bool) -> _NewSlots | None:
+        """Move a knot or fill that is a removed row's value to the nearest value still stored.
+
+        Otherwise that row's cell could be read from the model file.
+        """
+        if not feature.is_amount:
             return None
         marks = np.r_[feature.knots, feature.fill]
         lost = np.isin(marks, feature.present(self.removed))
@@ -69,39 +79,36 @@ class Update(NamedTuple):
         marks[lost] = kept[np.searchsorted(kept[:-1] + np.diff(kept) / 2, marks[lost])]
         knots = np.unique(marks[:-1])
         knots = knots if len(knots) > 1 else knots_for_constant(knots[0])
-        positions = between_knots(feature.knots, knots, clamped=encoder.clamped)
-        return _Lines(feature._replace(knots=knots, fill=float(marks[-1])), *positions)
+        sources = between_knots(feature.knots, knots, clamped=clamped)
+        return _NewSlots(feature._replace(knots=knots, fill=float(marks[-1])), sources)
 
 
-def _relevelled(feature: Feature, before: list[Any], after: list[Any]) -> _Lines | None:
-    """Give each level its line. A new level starts as an unseen one."""
+def _new_levels(
+    feature: Feature, before: list[UsedColumn], after: list[UsedColumn]
+) -> _NewSlots | None:
+    """Give each level its slot. A new level starts as an unseen one."""
     old, new = before[feature.column], after[feature.column]
-    if feature.part != "level" or not isinstance(old, Levelled) or old.levels == new.levels:
+    if not (isinstance(old, Category) and isinstance(new, Category)) or old.levels == new.levels:
         return None
-    known = {level: line for line, level in enumerate(old.levels, 1)}
-    lines = np.array([0, *(known.get(level, 0) for level in new.levels)])
-    return _Lines(feature, lines, np.zeros(len(lines)))
+    known = {level: slot for slot, level in enumerate(old.levels, 1)}
+    slots = np.array([0, *(known.get(level, 0) for level in new.levels)])
+    return _NewSlots(feature, Interpolation(slots, np.zeros(len(slots))))
 
 
-def _redrawn(encoder: Encoder, redraw: Callable[[Feature, Floats], _Lines | None]) -> Encoder:
-    """Return the encoder with new lines for some features. None leaves one as it is."""
-    changes = [redraw(*pair) for pair in zip(encoder.features, encoder.own, strict=True)]
+def _changed(encoder: Encoder, changes: list[_NewSlots | None]) -> Encoder:
+    """Return the encoder with new slots for some features. None leaves one as it is."""
     if not any(changes):
         return encoder
 
-    def mixed(tables: list[Floats]) -> list[Floats]:
-        return [
-            table if change is None else look_up(table, change.lines, change.onward)
-            for table, change in zip(tables, changes, strict=True)
-        ]
+    def resampled(joined: Floats) -> Floats:
+        tables = zip(np.split(joined, encoder.starts[1:-1]), changes, strict=True)
+        return np.concatenate([new.sources.look_up(old) if new else old for old, new in tables])
 
-    def mixed_whole(joined: Floats) -> Floats:
-        return np.concatenate(mixed(np.split(joined, encoder.starts[1:-1])))
-
-    features, own = list(encoder.features), mixed(encoder.own)
-    for number, change in enumerate(changes):
+    features, own = list(encoder.features), list(encoder.own)
+    for position, change in enumerate(changes):
         if change is not None:
-            features[number], own[number] = change.feature, own[number] + change.rises
-    baseline = None if encoder.baseline is None else mixed_whole(encoder.baseline)
-    shared = mixed_whole(encoder.shared)
+            features[position] = change.feature
+            own[position] = change.sources.look_up(own[position]) + change.rises
+    baseline = None if encoder.baseline is None else resampled(encoder.baseline)
+    shared = resampled(encoder.shared)
     return replace(encoder, features=features, own=own, shared=shared, baseline=baseline)

@@ -4,19 +4,21 @@ A score describes new cases only if no row is judged by its own copy, or by anot
 customer or patient. So copies, the user's `groups` and repeating identifiers all link rows.
 """
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from nearkin.arrays import Floats, Longs, on_host
+from nearkin.arrays import Array, Floats, Longs, on_host
 from nearkin.table.columns.cells import spellings
-from nearkin.table.columns.duplicates import linked, number_copies
+from nearkin.table.columns.duplicates import connected_rows, number_copies
 from nearkin.table.columns.inference import infer_kind
 from nearkin.table.columns.kinds import AS_ASKED, Category, Column, Groups, Ignored, UsedColumn
+from nearkin.table.columns.selection import choose_columns
 from nearkin.table.frames import listed
 from nearkin.table.model.rows import Rows, StoredTable
+from nearkin.table.ordering import are_classes
 
 
 class Grouping(NamedTuple):
@@ -25,7 +27,29 @@ class Grouping(NamedTuple):
     copies: int  # how many rows repeat another
 
 
-def by_row(given: Any, frame: pd.DataFrame, parameter: str) -> pd.Series | None:
+def with_groups_and_times(rows: Rows, groups: Any, time: Any) -> Rows:
+    """Attach what `fit` was given: column names, arrays or None."""
+    frame = rows.frame
+    return rows._replace(
+        groups=_by_row(groups, frame, "groups"), times=_by_row(time, frame, "time")
+    )
+
+
+def grouped_table(
+    rows: Rows, asked: Mapping[Any, Any] | None, earlier: Sequence[Column] = ()
+) -> tuple[StoredTable, Grouping]:
+    """Decide what each column of some labelled rows is, and which rows are held out together."""
+    asked = dict(asked or {})
+    if rows.groups is not None and rows.groups.name is not None:
+        asked.setdefault(rows.groups.name, "groups")
+    columns, values = choose_columns(
+        rows.frame, asked, rows.coded_targets(), keep_all=rows.origin.is_array, earlier=earlier
+    )
+    grouping = group_rows(StoredTable(rows, columns, values))
+    return StoredTable(rows, without_unused_groups(columns, grouping.columns), values), grouping
+
+
+def _by_row(given: Any, frame: pd.DataFrame, parameter: str) -> pd.Series | None:
     """Return `groups` or `time` for each row. The result has a name only if it is a column."""
     if given is None:
         return None
@@ -35,9 +59,8 @@ def by_row(given: Any, frame: pd.DataFrame, parameter: str) -> pd.Series | None:
         raise ValueError(f"{parameter} names {given!r}, which the table does not have.")
     given = given.to_pandas() if hasattr(given, "to_pandas") else on_host(given)
     if np.shape(given) != (len(frame),):
-        raise ValueError(
-            f"{parameter} has shape {np.shape(given)}, but there are {len(frame)} rows."
-        )
+        shape = np.shape(given)
+        raise ValueError(f"{parameter} has shape {shape}, but there are {len(frame)} rows.")
     cells = pd.Series(given, copy=True).reset_index(drop=True).rename(None)
     if cells.isna().any():
         raise ValueError(f"{parameter} is missing in rows {listed(frame.index[cells.isna()])}.")
@@ -46,10 +69,8 @@ def by_row(given: Any, frame: pd.DataFrame, parameter: str) -> pd.Series | None:
 
 def _column_holding(cells: pd.Series, frame: pd.DataFrame) -> Any:
     """Name the column that an array was taken from, as in `groups=X.customer`."""
-    first = str(cells.iloc[0])
-    for name in frame.columns[
-        [str(cell) == first for cell in frame.iloc[:1].astype(object).iloc[0]]
-    ]:
+    first_row = frame.iloc[:1].astype(object).iloc[0]
+    for name in frame.columns[[str(cell) == str(cells.iloc[0]) for cell in first_row]]:
         if frame[name].astype(object).reset_index(drop=True).equals(cells.astype(object)):
             return name
     return None
@@ -60,7 +81,7 @@ def is_incomplete(given: pd.Series | None) -> bool:
     return given is not None and given.name is None and bool(given.hasnans)
 
 
-def continued(rows: Rows, more: Rows, groups: Any, time: Any) -> tuple[Rows, Rows]:
+def continued_groups_and_times(rows: Rows, more: Rows, groups: Any, time: Any) -> tuple[Rows, Rows]:
     """Return the stored rows and some added ones, with the groups and times of both."""
     old_groups, new_groups = _continued(rows.groups, groups, rows.frame, more.frame, "groups")
     old_times, new_times = _continued(rows.times, time, rows.frame, more.frame, "time")
@@ -83,10 +104,10 @@ def _continued(
 ) -> tuple[pd.Series | None, pd.Series | None]:
     if given is None and stored is not None:
         given = stored.name
-    added = by_row(given, new, parameter)
+    added = _by_row(given, new, parameter)
     lacking = stored is None or is_incomplete(stored)
     if lacking and added is not None and added.name is not None and added.name in old:
-        stored = by_row(added.name, old, parameter)
+        stored = _by_row(added.name, old, parameter)
     return stored, added
 
 
@@ -116,13 +137,16 @@ def _time_column(cells: pd.Series) -> UsedColumn:
     return column
 
 
-def group_rows(table: StoredTable, targets: Any) -> Grouping:
-    """Link the rows that must be held out together. Targets are class numbers or floats."""
-    rows, names = table.rows, []
+def group_rows(table: StoredTable) -> Grouping:
+    """Link the labelled rows that must be held out together."""
+    rows = table.rows
+    targets = rows.coded_targets()
     numbers = np.arange(len(rows.frame))
+    names = []
     if rows.groups is not None:
-        numbers = linked([_label_numbers(rows.groups)])
-        names += [] if rows.groups.name is None else [rows.groups.name]
+        numbers = connected_rows([_label_numbers(rows.groups)])
+        if rows.groups.name is not None:
+            names.append(rows.groups.name)
         if numbers.max() == 0:
             raise ValueError("All rows are in one group, so none is left to check them against.")
     identifiers = {
@@ -132,14 +156,16 @@ def group_rows(table: StoredTable, targets: Any) -> Grouping:
     }
     ranked = list(identifiers)
     if len(ranked) > 1:
-        ranked.sort(key=lambda name: (-_likeness(identifiers[name], targets), str(name)))
+        ranked.sort(
+            key=lambda name: (-_intraclass_correlation(identifiers[name], targets), str(name))
+        )
     for name in ranked:
-        if (joined := _joined(numbers, identifiers[name])) is not None:
+        if (joined := _linked_further(numbers, identifiers[name])) is not None:
             numbers = joined
             names.append(name)
     copies = number_copies(table.used, table.values, targets, numbers)
     repeats = len(copies) - int(copies.max()) - 1
-    if repeats and (joined := _joined(numbers, copies)) is not None:
+    if repeats and (joined := _linked_further(numbers, copies)) is not None:
         numbers = joined
     return Grouping(numbers, names, repeats)
 
@@ -154,14 +180,15 @@ def without_unused_groups(columns: list[Column], used: Collection[Any]) -> list[
     ]
 
 
-def _likeness(labels: Longs, targets: Any) -> float:
-    """Return the intraclass correlation: how much alike the targets of rows with one label are.
+def _intraclass_correlation(labels: Longs, targets: Array) -> float:
+    """Return how much alike the targets of rows with one label are.
 
-    Of two identifiers that cannot both be held out, the one that gives more away is.
+    That is `1 - (variance within labels) / (total variance)`, as in a one-way analysis of variance.
+    Of two identifiers that cannot both be held out, the one that says more of the target wins.
     """
     labels, targets = labels[labels >= 0], targets[labels >= 0]
     sizes = np.bincount(labels)
-    if targets.dtype.kind == "i":  # the sum of squares of one-hot classes
+    if are_classes(targets):  # the sum of squares of one-hot classes
         pairs, counts = np.unique(np.column_stack([labels, targets]), axis=0, return_counts=True)
         within = len(labels) - (counts**2 / sizes[pairs[:, 0]]).sum()
         total = len(labels) - (np.bincount(targets) ** 2).sum() / max(len(labels), 1)
@@ -173,9 +200,9 @@ def _likeness(labels: Longs, targets: Any) -> float:
     return round(float(1 - within / (len(labels) - len(sizes)) / (total / (len(labels) - 1))), 6)
 
 
-def _joined(numbers: Longs, labels: Longs) -> Longs | None:
+def _linked_further(numbers: Longs, labels: Longs) -> Longs | None:
     """Link more rows, unless that chains most of them together, as customers and products do."""
-    joined = linked([numbers, labels])
+    joined = connected_rows([numbers, labels])
     largest = max(np.bincount(each[each >= 0]).max(initial=0) for each in (numbers, labels))
     chained = np.bincount(joined).max() > max(len(joined) / 2, largest)
     return None if chained or joined.max() == 0 else joined

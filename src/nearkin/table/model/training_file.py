@@ -11,20 +11,11 @@ from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.schema.forms import MARKERS
 from nearkin.table.columns.cells import spelling
 from nearkin.table.columns.inference import infer_kind
-from nearkin.table.columns.kinds import (
-    Boolean,
-    Column,
-    Constant,
-    Date,
-    Duration,
-    Levelled,
-    Quantity,
-    UsedColumn,
-)
+from nearkin.table.columns.kinds import Column, Constant, Levelled, Quantity, UsedColumn
 from nearkin.table.model.rows import StoredTable
 
 
-class Source(NamedTuple):
+class TrainingFile(NamedTuple):
     """What a model keeps of the file that it was fitted on."""
 
     target: str
@@ -33,7 +24,7 @@ class Source(NamedTuple):
     def applied_to(self, column: Column) -> Column:
         """Have a column read the text in a frame as it would be read from a file."""
         own = self.schema.get(column.name)
-        if not isinstance(column, Quantity) or own is None or own.kind != _kind_of(column):
+        if not isinstance(column, Quantity) or own is None or own.kind != column.schema_kind:
             return column
         if own.points:  # migrated from version 1, whose models read only plain text in a frame
             return column
@@ -41,7 +32,7 @@ class Source(NamedTuple):
 
 
 def expected_schema(
-    table: StoredTable, source: Source | None, target: str | None, *, displayed: bool
+    table: StoredTable, source: TrainingFile | None, target: str | None, *, displayed: bool
 ) -> dict[str, ColumnSchema | None]:
     """Return the columns to read: those in use, any `target`, and perhaps those only `displayed`.
 
@@ -50,11 +41,11 @@ def expected_schema(
     known: Mapping[str, ColumnSchema] = source.schema if source else {}
     expected: dict[str, ColumnSchema | None] = {}
     for column in table.columns:
-        name, cells = str(column.name), table.rows.frame[column.name]
+        name = str(column.name)
+        cells = table.rows.frame[column.name]
         stored = known.get(name)
         if isinstance(column, UsedColumn) or (isinstance(column, Constant) and cells.notna().any()):
-            own = stored or _schema_of(column, cells)
-            expected[name] = for_new_rows(own, cells)
+            expected[name] = for_new_rows(stored or _schema_of(column, cells), cells)
         elif displayed:  # a cell that is only shown must not stop the command
             own = stored or ColumnSchema("text")
             expected[name] = own if own.kind == "text" else None
@@ -71,11 +62,8 @@ def for_new_rows(schema: ColumnSchema, stored: pd.Series) -> ColumnSchema:
     if schema.kind != "number" or schema.unit is not None or stored.dtype.kind not in "iuf":
         return schema
     sizes = np.abs(stored.to_numpy(np.float64, na_value=np.nan))
-    return (
-        replace(schema, unit="")
-        if (sizes > 1).sum() > ((sizes > 0) & (sizes <= 1)).sum()
-        else schema
-    )
+    mostly_above_one = (sizes > 1).sum() > ((sizes > 0) & (sizes <= 1)).sum()
+    return replace(schema, unit="") if mostly_above_one else schema
 
 
 def _schema_of(column: Column, cells: pd.Series) -> ColumnSchema:
@@ -89,9 +77,4 @@ def _schema_of(column: Column, cells: pd.Series) -> ColumnSchema:
         return ColumnSchema("text", keeps=keeps)
     if isinstance(column, Quantity) and column.from_text:  # it reads text itself, odd cells too
         return ColumnSchema("other")
-    return ColumnSchema(_kind_of(column))
-
-
-def _kind_of(column: Column) -> str:
-    kinds = (Boolean, "boolean"), (Date, "date"), (Duration, "duration")
-    return next((name for kind, name in kinds if isinstance(column, kind)), "number")
+    return ColumnSchema(column.schema_kind if isinstance(column, Quantity) else "number")

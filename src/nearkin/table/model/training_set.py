@@ -1,38 +1,43 @@
 """The stored rows as points, and the search for those that vote.
 
 Rows with the same values and class form one *unique row*, so that thousands of equal rows cost no
-more than one. Rows tied at the k-th distance share the last places, so no order among them matters.
+more than one. Rows tied at the k-th distance each vote in part, so no order among them matters:
+for k = 5, with 3 rows nearer and 8 tied, each of the 8 has a *membership* of 2 / 8.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Floats, Longs
+from nearkin.arrays import Array, Floats, Longs
 from nearkin.neighbors.groups import nearest_outside
 from nearkin.parallel import block_slices
 from nearkin.search import Index
 from nearkin.table.columns.encoder import Encoder
-from nearkin.table.ordering import content_order, number_runs, runs_of_equal
+from nearkin.table.ordering import EqualRows, content_order
 
-_TIED = 1e-9  # distances this close differ only by rounding
-_BLOCK_VALUES = 1 << 19
+_TIED = 1e-9  # distances with this relative difference differ only by rounding
+_BLOCK_VALUES = 1 << 19  # neighbours in one batch, which bounds each array at 4 MB
 
 
 class Voters(NamedTuple):
     """Some queries' nearest unique rows."""
 
-    asked: Longs
+    queries: Longs
     distances: Floats
     uniques: Longs
-    counts: Longs  # how many rows of each vote
-    places: Floats  # 1 within the k nearest rows, 0 outside, and a share for ties at the edge
+    counts: Longs  # how many rows of each unique row vote
+    memberships: Floats  # 1 within the k nearest rows, 0 outside, and between for ties at the edge
     bandwidths: Floats  # the distance to the first row outside
 
 
 class TrainingSet:
-    """Never changed once built, so that an update can replace it in one step."""
+    """An index of the rows' `values`. It never changes, so an update replaces it in one step.
+
+    With `labels`, equal rows with one label are merged. Without, each row stands alone, in the
+    order of their content, which then breaks ties.
+    """
 
     def __init__(
         self,
@@ -42,108 +47,107 @@ class TrainingSet:
         n_jobs: int | None,
         device: str,
     ) -> None:
-        """Index the rows' `values`. With `labels`, equal rows with one label are merged.
-
-        Without, each row stands alone, in the order of their content, which then breaks ties.
-        """
-        self.values, self.encoder = values, encoder
+        self.values = values
+        self.encoder = encoder
         if labels is None:
-            self.members, self.starts = content_order(values).rows, np.arange(len(values) + 1)
+            self.uniques = EqualRows(content_order(values).rows, np.arange(len(values) + 1))
         else:
-            self.members, self.starts = runs_of_equal([labels, *values.T], len(values))
-        self.counts, self.firsts = np.diff(self.starts), self.members[self.starts[:-1]]
-        points, self.baseline = encoder.embed(values[self.firsts])
+            self.uniques = EqualRows.of([labels, *values.T])
+        self.counts = self.uniques.sizes()
+        self.first_rows = self.uniques.firsts()  # the stored row behind each row of the index
+        points, self.baselines = encoder.encode(values[self.first_rows])
         self.index = Index(points, encoder.metric, n_jobs=n_jobs, device=device)
 
-    def by_unique(self, amounts: Any, combine: np.ufunc = np.add) -> Any:
-        """Combine one amount for each row into one for each unique row."""
-        return combine.reduceat(amounts[self.members], self.starts[:-1])
-
-    def uniques_by_row(self) -> Longs:
-        return number_runs(self.members, self.starts)
-
-    def members_of(self, uniques: Longs) -> tuple[Longs, Longs]:
+    def rows_of(self, uniques: Longs) -> tuple[Longs, Longs]:
         """Return the rows of some unique rows, and for each which of those it belongs to."""
         counts = self.counts[uniques]
         owners = np.arange(len(uniques)).repeat(counts)
         offsets = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-        return self.members[self.starts[uniques][owners] + offsets], owners
+        return self.uniques.order[self.uniques.starts[uniques][owners] + offsets], owners
 
-    def voters(self, points: Floats, k: int, held: "HeldOut | None" = None) -> Iterator[Voters]:
-        """Find each query's `k` nearest rows and all that tie with the last, a block at a time."""
-        total, k = len(self.counts), min(k, len(self.members))
-        pending, width = np.arange(len(points)), k + 1
+    def voters(self, points: Floats, k: int, held_out: "HeldOut | None") -> Iterator[Voters]:
+        """Find each query's `k` nearest rows and all that tie with the last, a block at a time.
+
+        A query whose last result is still among the ties is asked again, for four times as many.
+        """
+        k = min(k, len(self.values))
+        pending = np.arange(len(points))
+        width = k + 1
         while len(pending):
-            width, unfinished = min(width, total), []
+            width = min(width, len(self.counts))
+            unfinished = []
             for block in block_slices(len(pending), _BLOCK_VALUES // width):
-                asked = pending[block]
-                if held is None:
-                    distances, found = self.index.query(points[asked], width)
+                queries = pending[block]
+                if held_out is None:
+                    distances, found = self.index.query(points[queries], width)
                     counts = self.counts[found]
                 else:
-                    distances, found, counts = held.take(asked).search(points[asked], width)
-                places, bandwidths = _share_places(distances, counts, k)
-                whole = (places[:, -1] == 0) | (width == total)
-                unfinished.append(asked[~whole])
-                if whole.any():
-                    voters = asked, distances, found, counts, places, bandwidths
-                    yield Voters._make(voters if whole.all() else (v[whole] for v in voters))
-            pending, width = np.concatenate(unfinished), 4 * width
+                    distances, found, counts = held_out.take(queries).search(points[queries], width)
+                voters = Voters(
+                    queries, distances, found, counts, *_share_ties(distances, counts, k)
+                )
+                done = (voters.memberships[:, -1] == 0) | (width == len(self.counts))
+                unfinished.append(queries[~done])
+                if done.any():
+                    yield voters if done.all() else Voters._make(field[done] for field in voters)
+            pending = np.concatenate(unfinished)
+            width *= 4
 
 
 class HeldOut(NamedTuple):
     """Keeps the stored rows of each query's own group out of its vote.
 
-    A unique row may span several groups. Each *part* is the rows that it has in one of them.
+    A unique row may have rows in several groups. Each *part* is its rows in one of them.
     """
 
     training_set: TrainingSet
-    own: Longs  # by query: its group
-    sole: Longs  # by unique row: its group, or one that no query has if it spans several
-    keys: Longs  # by part, rising: its group and its unique row
+    query_groups: Longs
+    unique_groups: Longs  # one that no query has, for a unique row in several
+    part_keys: Longs  # rising: group * unique rows + unique row
     parts: Longs  # by stored row
-    counts: Longs  # by part
+    part_counts: Longs
 
     @classmethod
     def of(cls, training_set: TrainingSet, groups: Longs) -> "HeldOut":
         """Return the stored rows, in these groups, as the queries."""
-        lowest, highest = (training_set.by_unique(groups, f) for f in (np.minimum, np.maximum))
-        sole = np.where(lowest == highest, lowest, groups.max() + 1)
-        by_row = groups * len(sole) + training_set.uniques_by_row()
-        keys, parts, counts = np.unique(by_row, return_inverse=True, return_counts=True)
-        return cls(training_set, groups, sole, keys, parts, counts)
+        lowest = training_set.uniques.reduce(groups, np.minimum)
+        highest = training_set.uniques.reduce(groups, np.maximum)
+        unique_groups = np.where(lowest == highest, lowest, groups.max() + 1)
+        row_keys = groups * len(unique_groups) + training_set.uniques.numbers()
+        keys, parts, counts = np.unique(row_keys, return_inverse=True, return_counts=True)
+        return cls(training_set, groups, unique_groups, keys, parts, counts)
 
-    def take(self, queries: Any) -> "HeldOut":
-        return self._replace(own=self.own[queries])
+    def take(self, queries: Longs | slice) -> "HeldOut":
+        return self._replace(query_groups=self.query_groups[queries])
 
-    def by_part(self, amounts: Floats) -> Any:
-        return np.bincount(self.parts, amounts)
-
-    def within_group(self, by_part: Any, uniques: Longs) -> Any:
+    def within_group(self, by_part: Array, uniques: Longs) -> Array:
         """Return how much of each unique row's amount belongs to the query's own group."""
-        wanted = self.own[:, None] * len(self.sole) + uniques
-        found = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
-        return np.where(self.keys[found] == wanted, by_part[found], 0)
+        wanted = self.query_groups[:, None] * len(self.unique_groups) + uniques
+        found = np.minimum(np.searchsorted(self.part_keys, wanted), len(self.part_keys) - 1)
+        return np.where(self.part_keys[found] == wanted, by_part[found], 0)
 
     def search(self, points: Floats, width: int) -> tuple[Floats, Longs, Longs]:
         """Return distances, unique rows and their counts. Padding is empty, and farthest."""
-        stored = self.training_set
-        distances, found = nearest_outside(stored.index, points, self.own, self.sole, width)
+        distances, found = nearest_outside(
+            self.training_set.index, points, self.query_groups, self.unique_groups, width
+        )
         padding = found < 0
         farthest = distances.max(axis=1, where=~padding, initial=0, keepdims=True)
         found = np.where(padding, found[:, :1], found)
-        counts = stored.counts[found] - self.within_group(self.counts, found)
+        counts = self.training_set.counts[found] - self.within_group(self.part_counts, found)
         return np.where(padding, farthest, distances), found, np.where(padding, 0, counts)
 
 
-def _share_places(distances: Floats, counts: Longs, k: int) -> tuple[Floats, Floats]:
-    lines, running = np.arange(len(distances)), np.cumsum(counts, axis=1)
+def _share_ties(distances: Floats, counts: Longs, k: int) -> tuple[Floats, Floats]:
+    """Return the memberships of the neighbours, and each query's bandwidth."""
+    queries = np.arange(len(distances))
+    running = np.cumsum(counts, axis=1)
     ks = np.minimum(running[:, -1], k)
-    last = distances[lines, (running >= ks[:, None]).argmax(axis=1), None]
-    margin = _TIED * last + _TIED**2
-    inside, outside = distances < last - margin, distances > last + margin
+    kth = distances[queries, (running >= ks[:, None]).argmax(axis=1), None]
+    margin = _TIED * kth + _TIED**2
+    inside, outside = distances < kth - margin, distances > kth + margin
     tied = ~(inside | outside) & (counts > 0)
-    left, claims = ks - counts.sum(axis=1, where=inside), counts.sum(axis=1, where=tied)
-    beyond = distances[lines, outside.argmax(axis=1)]
-    bandwidths = np.where(outside[:, -1], beyond, last[:, 0] * (1 + 1 / ks))
-    return inside + tied * (left / claims)[:, None], bandwidths
+    tie_shares = (ks - counts.sum(axis=1, where=inside)) / counts.sum(axis=1, where=tied)
+    first_outside = distances[queries, outside.argmax(axis=1)]
+    bandwidths = np.where(outside[:, -1], first_outside, kth[:, 0] * (1 + 1 / ks))
+    return np.where(tied, tie_shares[:, None], inside), bandwidths

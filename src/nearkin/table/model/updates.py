@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nearkin.arrays import Longs, Mask
+from nearkin.arrays import Array, Longs, Mask
 from nearkin.files.stored_columns import without_hidden_values
 from nearkin.table.columns.cells import distinct, is_blank
 from nearkin.table.columns.duplicates import number_copies
-from nearkin.table.columns.inference import category, coded
+from nearkin.table.columns.inference import categorical_codes, category
 from nearkin.table.columns.kinds import (
     AS_ASKED,
     FEWEST_TO_JUDGE,
@@ -24,17 +24,18 @@ from nearkin.table.frames import listed
 from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.table.ordering import number_equal
 
-# Shares of the rows that were learned from. They bound how often a growing model learns again.
-_ENOUGH_ADDED, _ENOUGH_NOVEL = 0.5, 0.02
-_FEWEST_NOVEL = 5
+# Shares of the rows that were learned from. As they are shares, learning grows rarer with size.
+_ENOUGH_ADDED = 0.5  # so all the learning together costs at most 3 times the last
+_ENOUGH_NOVEL = 0.02  # lower, since the distance knows nothing of novel rows
+_FEWEST_NOVEL = 5  # so that a stray row or two in a small table does not set learning off
 
 
-def joined(rows: Rows, more: Rows) -> Rows:
+def with_rows(rows: Rows, more: Rows) -> Rows:
     """Append rows. If their labels are only a frame's own row numbers, they count on."""
     old, new = rows.frame, more.frame.reindex(columns=rows.frame.columns)
     labels = new.index
     if old.index.dtype.kind in "iu" and _are_row_numbers(labels, old.index):
-        start = max(rows.counted, int(old.index.max()) + 1)
+        start = max(rows.next_label, int(old.index.max()) + 1)
         new.index = pd.RangeIndex(start, start + len(new), name=labels.name)
     categoricals = {
         name: _joined_categorical(cells, new[name])
@@ -49,7 +50,7 @@ def joined(rows: Rows, more: Rows) -> Rows:
     return rows._replace(
         frame=frame,
         weights=np.r_[rows.weights, more.weights],
-        counted=max(rows.counted + len(new), highest),
+        next_label=max(rows.next_label + len(new), highest),
         targets=None if rows.targets is None else _joined_targets(rows.targets, more.targets),
         groups=_joined_series(rows.groups, more.groups, len(old), len(new)),
         times=_joined_series(rows.times, more.times, len(old), len(new)),
@@ -63,48 +64,47 @@ def _are_row_numbers(labels: pd.Index, taken: pd.Index) -> bool:
 
 
 def _joined_categorical(old: pd.Series, new: pd.Series) -> pd.Categorical:
-    codes, categories = coded(new, old)
+    codes, categories = categorical_codes(new, old)
     return pd.Categorical.from_codes(np.r_[old.cat.codes, codes], categories, old.cat.ordered)
 
 
-def _joined_targets(old: Any, new: Any) -> Any:
+def _joined_targets(old: Array, new: Array) -> Array:
     if len(new) and (old.dtype.kind in "OU") != (new.dtype.kind in "OU"):
         raise ValueError(f"New targets such as {listed(new[:1])} are unlike {listed(old[:1])}.")
     return np.concatenate([old, new])
 
 
-def _joined_series(old: Any, new: Any, old_rows: int, new_rows: int) -> pd.Series | None:
+def _joined_series(old: pd.Series | None, new: pd.Series | None, *lengths: int) -> pd.Series | None:
     """Join groups or times. Rows that were given none are missing."""
     if old is None and new is None:
         return None
     parts = [
         pd.Series(None, range(rows), object) if part is None else part
-        for part, rows in ((old, old_rows), (new, new_rows))
+        for part, rows in zip((old, new), lengths, strict=True)
     ]
     return pd.concat(parts, ignore_index=True).rename(None if old is None else old.name)
 
 
 def positions_of(index: pd.Index, labels: Any) -> Longs:
     """Return where the rows with one label, or with each of several, are."""
-    several = pd.api.types.is_list_like(labels) and not isinstance(labels, tuple)
-    labels = (
-        list(labels) if several or (isinstance(labels, tuple) and index.nlevels == 1) else [labels]
-    )
+    is_one_tuple = isinstance(labels, tuple) and index.nlevels > 1
+    labels = list(labels) if pd.api.types.is_list_like(labels) and not is_one_tuple else [labels]
     if any(isinstance(label, bool | np.bool_) for label in labels):
         raise ValueError("Give the labels of rows, not a mask.")
-    flat, wanted = index.to_flat_index(), pd.Index(labels, tupleize_cols=False)
-    positions, absent = flat.get_indexer_non_unique(wanted)
+    wanted = pd.Index(labels, tupleize_cols=False)
+    positions, absent = index.to_flat_index().get_indexer_non_unique(wanted)
     if len(absent):
         raise ValueError(f"No row is labelled {listed(wanted[absent])}.")
     return positions
 
 
-def without(rows: Rows, gone: Mask) -> Rows:
+def without_rows(rows: Rows, gone: Mask) -> Rows:
     """Drop these rows, and any category that only they had."""
     if gone.all():
         raise ValueError("That would remove every row.")
     kept = rows.take(~gone)
-    frame, origin = kept.frame.copy(deep=False), rows.origin
+    frame = kept.frame.copy(deep=False)
+    origin = rows.origin
     for name, cells in kept.frame.items():
         if isinstance(cells.dtype, pd.CategoricalDtype):
             frame[name] = _without_lost_categories(rows.frame[name], gone)
@@ -120,7 +120,7 @@ def without(rows: Rows, gone: Mask) -> Rows:
     return kept._replace(frame=frame, origin=origin, groups=groups, times=times)
 
 
-def _without_lost_categories(cells: pd.Series | None, gone: Mask) -> Any:
+def _without_lost_categories(cells: pd.Series | None, gone: Mask) -> pd.Series | None:
     if cells is None or not isinstance(cells.dtype, pd.CategoricalDtype):
         return None if cells is None else cells[~gone]
     codes = cells.cat.codes.to_numpy()
@@ -134,15 +134,16 @@ def _without_lost_categories(cells: pd.Series | None, gone: Mask) -> Any:
 def reread(table: StoredTable, rows: Rows) -> StoredTable:
     """Return a table of these rows, with its columns of the same kinds as before."""
     columns = [
-        column.following(rows.frame[column.name]) if isinstance(column, UsedColumn) else column
+        column.updated_for(rows.frame[column.name]) if isinstance(column, UsedColumn) else column
         for column in table.columns
     ]
     return StoredTable.of(rows, columns)
 
 
-def calls_for_relearning(table: StoredTable, targets: Any) -> bool:
-    """Judge all the rows that were added since the model learned. Targets may be None."""
-    known, frame = table.rows.learned, table.rows.frame
+def calls_for_relearning(table: StoredTable) -> bool:
+    """Judge all the rows that were added since the model learned, as `docs/jobs.md` lists."""
+    known = table.rows.learned
+    frame = table.rows.frame
     if len(frame) - known >= _ENOUGH_ADDED * known:
         return True
     if any(_varies(frame[each.name]) for each in table.columns if isinstance(each, Constant)):
@@ -162,7 +163,8 @@ def calls_for_relearning(table: StoredTable, targets: Any) -> bool:
         if type(each) is Ignored and each.note != AS_ASKED and names_an_identifier(each.name):
             codes = distinct(frame[each.name])[0]
             novel |= ((codes >= 0) & pd.Index(codes).duplicated())[known:]
-    if targets is not None and targets.dtype.kind == "i":
+    if table.rows.classifying:
+        targets = table.rows.coded_targets()
         novel |= ~np.isin(targets[known:], targets[:known])
     return bool(novel.sum() >= max(_ENOUGH_NOVEL * known, _FEWEST_NOVEL))
 
@@ -173,11 +175,11 @@ def _varies(cells: pd.Series) -> bool:
     return len(values) > (0 if is_blank(cells[:1])[0] else 1)
 
 
-def count_repeated(table: StoredTable, targets: Any, added: int) -> int:
+def count_repeated(table: StoredTable, added: int) -> int:
     """Count how many of the last rows are copies of earlier ones."""
     known = len(table.values) - added
-    keys = [*table.values.T, *([] if targets is None else [targets])]
-    equal = number_equal(keys, len(table.values))
+    targets = table.rows.coded_targets()
+    equal = number_equal([*table.values.T] if targets is None else [*table.values.T, targets])
     repeated = np.isin(equal[known:], equal[:known])
     if not repeated.any():
         return 0

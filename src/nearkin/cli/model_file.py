@@ -1,23 +1,50 @@
-"""`nearkin add` and `nearkin remove`."""
+"""`nearkin fit`, `nearkin add` and `nearkin remove`: the commands that write a model file."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from nearkin.cli.options import Input, ModelFile, NewFile, check_model_output, one_column, say
+from nearkin.cli.options import (
+    InputOptions,
+    ModelFile,
+    ModelOptions,
+    NewFile,
+    TableFile,
+    check_model_output,
+    one_column,
+    say,
+)
 
 Destination = Annotated[
     Path | None, Option("--output", "-o", help="Save here. By default, MODEL is updated.")
 ]
 
 
+def fit(
+    table: TableFile,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    learning: ModelOptions,
+    reading: InputOptions,
+) -> None:
+    """Learn from TABLE, and save the model. It holds all the rows, less --ignore columns.
+
+    Example: nearkin fit examples/penguins.csv --target species -o penguins.nearkin
+    """
+    from nearkin.cli import models, tables
+    from nearkin.files.locking import locked
+
+    check_model_output(output, table)
+    model = models.unfitted(tables.read(table, reading), learning).fitted()
+    with locked(output):
+        model.save(output)
+    say(f"Saved {output}, with k = {model.k_}.")
+
+
 def add(
     model_file: ModelFile,
     new: NewFile,
-    reading: Input,
+    reading: InputOptions,
     target: Annotated[list[str] | None, one_column("Needed for a model saved from Python.")] = None,
     output: Destination = None,
 ) -> None:
@@ -28,13 +55,12 @@ def add(
     from nearkin.cli import models, tables
 
     check_model_output(output or model_file, new)
-    with _updating(model_file, output) as model:
-        if (name := target[0] if target else models.target_of(model)) is None:
+    with models.updating(model_file, output) as model:
+        if (name := target[0] if target else model.source_ and model.source_.target) is None:
             raise ValueError(f"{model_file} does not name its target. Give it with --target.")
         (table,) = tables.read_new(model, new, reading, whole=True, target=name)
-        X, y = models.labelled(table, name)
-        y = models.as_classes(y, model.classes_) if hasattr(model, "classes_") else y
-        rows = model.partial_fit(X.reset_index(drop=True), y)._fitted().table.rows
+        X, y = models.labelled_for(model, table, name)
+        rows = model.partial_fit(X.reset_index(drop=True), y).state_.table.rows
     first, last = rows.frame.index[[-len(X), -1]]
     say(f"Added {len(X):,} rows, as rows {first} to {last}. It now has {model.n_samples_fit_:,}.")
     if rows.learned == len(rows.frame):
@@ -51,23 +77,11 @@ def remove(
 
     Example: nearkin remove penguins.nearkin 17 42
     """
-    from nearkin.cli import tables
+    from nearkin.cli import models
 
     check_model_output(output or model_file)
-    with _updating(model_file, output) as model:
+    with models.updating(model_file, output) as model:
         before = model.n_samples_fit_
-        labels = {str(label): label for label in tables.stored_frame(model).index}
+        labels = {str(label): label for label in model.state_.table.rows.frame.index}
         model.remove([labels.get(row, row) for row in rows])
     say(f"Removed {before - model.n_samples_fit_:,} rows. It now has {model.n_samples_fit_:,}.")
-
-
-@contextmanager
-def _updating(model_file: Path, output: Path | None) -> Iterator[Any]:
-    """Load a model and then save it, while any other update of that file waits."""
-    from nearkin.cli import models
-    from nearkin.files.locking import locked
-
-    with locked(output or model_file):
-        model = models.load(model_file, "Classifier", "Regressor")
-        yield model
-        model.save(output or model_file)
