@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from nearkin.kernels import learning as kernels
 from nearkin.table.columns.kinds import in_use
 from nearkin.table.columns.selection import choose_columns
+from nearkin.table.learning.folds import make_learning_set
 from nearkin.table.learning.inputs import make_inputs
-from nearkin.table.learning.learning_set import make_learning_set
 from nearkin.table.learning.nca import Objective
 from nearkin.table.learning.splines import locate_rows
 

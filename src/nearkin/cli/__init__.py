@@ -6,17 +6,7 @@ import warnings
 
 import typer
 
-from nearkin.cli import (
-    audit,
-    evaluate,
-    explain,
-    explore,
-    impute,
-    model_file,
-    outliers,
-    predict,
-    similar,
-)
+from nearkin.cli import model_file, predictions, reports, unsupervised
 from nearkin.cli.options import say, with_option_groups
 
 app = typer.Typer(
@@ -26,17 +16,17 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    evaluate.evaluate,
+    reports.evaluate,
     model_file.fit,
-    predict.predict,
-    explain.explain,
-    similar.similar,
-    impute.impute,
-    outliers.outliers,
-    audit.audit,
+    predictions.predict,
+    predictions.explain,
+    unsupervised.similar,
+    unsupervised.impute,
+    unsupervised.outliers,
+    predictions.audit,
     model_file.add,
     model_file.remove,
-    explore.explore,
+    reports.explore,
 ):
     app.command()(with_option_groups(_command))
 

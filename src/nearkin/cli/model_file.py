@@ -5,16 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nearkin.cli.options import (
-    InputOptions,
-    ModelFile,
-    ModelOptions,
-    NewFile,
-    TableFile,
-    check_model_output,
-    one_column,
-    say,
-)
+from nearkin.cli import options
+from nearkin.cli.options import InputOptions, ModelOptions, TableFile, say
 
 Destination = Annotated[
     Path | None, Option("--output", "-o", help="Save here. By default, MODEL is updated.")
@@ -34,7 +26,7 @@ def fit(
     from nearkin.cli import models, tables
     from nearkin.files.locking import locked
 
-    check_model_output(output, table)
+    options.check_model_output(output, table)
     model = models.unfitted(tables.read(table, reading), learning).fitted()
     with locked(output):
         model.save(output)
@@ -42,10 +34,12 @@ def fit(
 
 
 def add(
-    model_file: ModelFile,
-    new: NewFile,
+    model_file: options.ModelFile,
+    new: options.NewFile,
     reading: InputOptions,
-    target: Annotated[list[str] | None, one_column("Needed for a model saved from Python.")] = None,
+    target: Annotated[
+        list[str] | None, options.one_column("Needed for a model saved from Python.")
+    ] = None,
     output: Destination = None,
 ) -> None:
     """Store the rows of NEW in a model, which learns again if they call for it.
@@ -54,7 +48,7 @@ def add(
     """
     from nearkin.cli import models, tables
 
-    check_model_output(output or model_file, new)
+    options.check_model_output(output or model_file, new)
     with models.updating(model_file, output) as model:
         if (name := target[0] if target else model.source_ and model.source_.target) is None:
             raise ValueError(f"{model_file} does not name its target. Give it with --target.")
@@ -69,7 +63,7 @@ def add(
 
 
 def remove(
-    model_file: ModelFile,
+    model_file: options.ModelFile,
     rows: Annotated[list[str], Argument(help="As `explain` and `audit` name them.")],
     output: Destination = None,
 ) -> None:
@@ -79,7 +73,7 @@ def remove(
     """
     from nearkin.cli import models
 
-    check_model_output(output or model_file)
+    options.check_model_output(output or model_file)
     with models.updating(model_file, output) as model:
         before = model.n_samples_fit_
         labels = {str(label): label for label in model.state_.table.rows.frame.index}

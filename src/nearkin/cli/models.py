@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 
 import nearkin
 from nearkin.cli import tables
-from nearkin.cli.options import InputOptions, ModelOptions, Task, say
+from nearkin.cli.options import InputOptions, ModelOptions, PredictionTask, say
 from nearkin.files.archive import is_archive
 from nearkin.files.tables import Table
 from nearkin.files.text import find_column, name_key
@@ -79,8 +79,8 @@ def unfitted(table: Table, learning: ModelOptions) -> FitJob:
     (target,) = _columns(learning.target, table)
     X, y = labelled(table, target)
     task = _task(y, learning.task)
-    y = y if task is Task.regression else as_classes(y)
-    counted = f" ({y.nunique():,} classes)" if task is Task.classification else ""
+    y = y if task is PredictionTask.regression else as_classes(y)
+    counted = f" ({y.nunique():,} classes)" if task is PredictionTask.classification else ""
     hint = " Change it with --task." if learning.task is None and y.dtype.kind in "iuf" else ""
     say(f"Task: {task} of {target!r}{counted}, from {len(y):,} rows.{hint}")
 
@@ -94,14 +94,14 @@ def unfitted(table: Table, learning: ModelOptions) -> FitJob:
     columns.pop(target, None)
     if any(name == groups or is_repeating_identifier(X[name]) for name in dropped):
         # Only which rows belong together is stored, and not the labels that say so.
-        rows = Rows.of(X).labelled(y, classifying=task is Task.classification)
+        rows = Rows.of(X).labelled(y, classifying=task is PredictionTask.classification)
         rows = with_groups_and_times(rows, groups, None)
         _, grouping = grouped_table(rows, columns | dict.fromkeys(dropped, "ignored"))
         if groups is not None:
             columns.setdefault(groups, "ignored")
         groups = grouping.numbers
     X = X.drop(columns=dropped)
-    kind = nearkin.Regressor if task is Task.regression else nearkin.Classifier
+    kind = nearkin.Regressor if task is PredictionTask.regression else nearkin.Classifier
     model = kind(columns={name: each for name, each in columns.items() if name in X} or None)
     schema = {name: own for name, own in table.schema.items() if name not in dropped}
     model.source_ = TrainingFile(target, schema)
@@ -117,9 +117,11 @@ def _one_column(names: list[str] | None, table: Table, target: Any) -> Any:
     return column
 
 
-def _task(y: pd.Series, asked: Task | None) -> Task:
-    task = asked or (Task.classification if looks_like_classes(y) else Task.regression)
-    if task is Task.regression and y.dtype.kind not in "biuf":
+def _task(y: pd.Series, asked: PredictionTask | None) -> PredictionTask:
+    task = asked or (
+        PredictionTask.classification if looks_like_classes(y) else PredictionTask.regression
+    )
+    if task is PredictionTask.regression and y.dtype.kind not in "biuf":
         raise ValueError(f"{y.name!r} does not hold numbers, so it cannot be a regression target.")
     if asked is None and y.dtype.kind not in "iuf" and y.nunique() > max(30, len(y) / 2):
         raise ValueError(

@@ -19,9 +19,13 @@ _NAMED_DELIMITERS: dict[str | None, str] = {"tab": "\t", r"\t": "\t", "space": "
 _TABLE_SUFFIXES = ".csv .tsv .xlsx .xls .ods .parquet .feather .arrow .gz .zip"
 
 
-class Task(StrEnum):
+class PredictionTask(StrEnum):
     classification = "classification"
     regression = "regression"
+
+
+def repeatable(metavar: str, help_text: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=f"{help_text} Repeatable.")
 
 
 TableFile = Annotated[str, Argument(metavar="TABLE", help="A table file, or - for standard input.")]
@@ -30,16 +34,11 @@ ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `nearkin
 SourceFile = Annotated[
     str, Argument(metavar="TABLE_OR_MODEL", help="A table to learn from, or a model file.")
 ]
-Lines = Annotated[
-    list[int] | None, Option("--row", metavar="LINE", help="Only the row on this line. Repeatable.")
-]
-Ignored = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
-]
-Used = Annotated[
-    list[str] | None,
-    Option(metavar="COLUMN", help="Use a column that would be left out. Repeatable."),
-]
+Repeated = list[str] | None  # the values of an option that may be given several times
+Lines = Annotated[list[int] | None, repeatable("LINE", "Only the row on this line.", "--row")]
+Ignored = Annotated[Repeated, repeatable("COLUMN", "Leave a column out.")]
+Used = Annotated[Repeated, repeatable("COLUMN", "Use a column that would be left out.")]
+Top = Annotated[int | None, Option(min=1, help="Write only this many rows.")]
 Folds = Annotated[
     int | None,
     Option(min=1, help="Cross-validate in this many folds. 1 holds out a quarter of the rows."),
@@ -56,7 +55,7 @@ def say(message: str) -> None:
 def one_column(help_text: str) -> Any:
     """Return an option that names one column. Parsed as a list, so that a second is refused."""
 
-    def only_one(names: list[str] | None) -> list[str] | None:
+    def only_one(names: Repeated) -> Repeated:
         if names and len(set(names)) > 1:
             raise BadParameter(f"It takes one column, but got {names[0]!r} and {names[-1]!r}.")
         return names
@@ -66,20 +65,18 @@ def one_column(help_text: str) -> Any:
 
 @dataclasses.dataclass
 class ModelOptions:
-    target: Annotated[list[str] | None, one_column("The column to predict.")] = None
-    task: Annotated[Task | None, Option(help="Overrule the task inferred from the target.")] = None
-    group: Annotated[
-        list[str] | None, one_column("Hold out the rows of each customer, say, together.")
+    target: Annotated[Repeated, one_column("The column to predict.")] = None
+    task: Annotated[
+        PredictionTask | None, Option(help="Overrule the task inferred from the target.")
     ] = None
-    time: Annotated[list[str] | None, one_column("Predict later rows from earlier ones.")] = None
+    group: Annotated[Repeated, one_column("Hold out the rows of each customer, say, together.")] = (
+        None
+    )
+    time: Annotated[Repeated, one_column("Predict later rows from earlier ones.")] = None
     ignore: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Keep a column out of the model altogether. Repeatable."),
+        Repeated, repeatable("COLUMN", "Keep a column out of the model altogether.")
     ] = None
-    show: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Store a column only to label the rows. Repeatable."),
-    ] = None
+    show: Annotated[Repeated, repeatable("COLUMN", "Store a column only to label the rows.")] = None
     use: Used = None
 
 
@@ -92,15 +89,9 @@ class InputOptions:
     delimiter: Annotated[str | None, Option(help="One character, tab or space.")] = None
     decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None
     dates: Annotated[str | None, Option(metavar="dmy|mdy|ymd", help="The order in dates.")] = None
-    missing: Annotated[
-        list[str] | None, Option(metavar="VALUE", help="A value that means missing. Repeatable.")
-    ] = None
-    text: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Read a column as text. Repeatable.")
-    ] = None
-    number: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Read a column as numbers. Repeatable.")
-    ] = None
+    missing: Annotated[Repeated, repeatable("VALUE", "A value that means missing.")] = None
+    text: Annotated[Repeated, repeatable("COLUMN", "Read a column as text.")] = None
+    number: Annotated[Repeated, repeatable("COLUMN", "Read a column as numbers.")] = None
 
     def options(self) -> Options:
         return Options(
@@ -215,9 +206,8 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def call(**arguments: Any) -> None:
         for name, group in groups.items():
-            arguments[name] = group(
-                *(arguments.pop(each.name) for each in dataclasses.fields(group))
-            )
+            values = [arguments.pop(field.name) for field in dataclasses.fields(group)]
+            arguments[name] = group(*values)
         try:
             command(**arguments)
             sys.stdout.flush()

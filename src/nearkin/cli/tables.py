@@ -98,8 +98,6 @@ def pick(table: Table, lines: list[int] | None) -> pd.DataFrame:
     """Return the values on these lines, or all of them."""
     index = table.values.index
     if absent := [line for line in lines or () if line not in index]:
-        extent = (
-            f"They run from line {index[0]} to {index[-1]}." if len(index) else "There are none."
-        )
-        raise ValueError(f"No row is on line {absent[0]}. {extent}")
+        hint = f"They run from line {index[0]} to {index[-1]}." if len(index) else "There are none."
+        raise ValueError(f"No row is on line {absent[0]}. {hint}")
     return table.values.loc[lines] if lines else table.values

@@ -21,10 +21,11 @@ from nearkin.table.columns.kinds import Column
 from nearkin.table.columns.selection import choose_columns
 from nearkin.table.frames import as_frame
 from nearkin.table.model import updates
-from nearkin.table.model.encoder_updates import TableUpdate
 from nearkin.table.model.grouping import is_incomplete, without_unused_groups
 from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.table.model.training_file import TrainingFile
+from nearkin.table.model.training_set import Hardware
+from nearkin.table.model.updates import TableUpdate
 from nearkin.table.serialization import save_model
 from nearkin.table.state import FittedState
 
@@ -37,11 +38,13 @@ State = TypeVar("State", bound=FittedState)
 class TableModel(BaseEstimator, Generic[State]):
     """The base of the five table models. `state.py` describes `state_`."""
 
-    columns: Mapping[Any, Any] | None
-    n_jobs: int | None
-    device: str
     state_: State
     source_: TrainingFile | None = None  # set by the command line
+
+    def __init__(self, columns: Mapping[Any, Any] | None, n_jobs: int | None, device: str) -> None:
+        self.columns = columns
+        self.n_jobs = n_jobs
+        self.device = device
 
     def remove(self, rows: Any) -> Self:
         """Forget the stored rows with these labels.
@@ -131,6 +134,9 @@ class TableModel(BaseEstimator, Generic[State]):
             check_is_fitted(self)
         return self.state_
 
+    def _hardware(self) -> Hardware:
+        return Hardware(self.n_jobs, self.device)
+
     def _updating(self) -> ForkSafeLock:
         return _update_locks.setdefault(self, ForkSafeLock())
 
@@ -167,10 +173,9 @@ class TableModel(BaseEstimator, Generic[State]):
                     "now counts once more; remove them if that was not meant.",
                     stacklevel=3,
                 )
-            newly_told = (
-                stored.groups is not before.rows.groups or stored.times is not before.rows.times
-            )
-            if newly_told or updates.calls_for_relearning(after):
+            new_groups = stored.groups is not before.rows.groups  # first named in this call
+            new_times = stored.times is not before.rows.times
+            if new_groups or new_times or updates.calls_for_relearning(after):
                 if not is_incomplete(after.rows.groups):
                     rows = after.rows._replace(learned=len(after.values))
                     self.state_ = self._learn(rows, after.columns)

@@ -14,10 +14,9 @@ from nearkin.table.base import UnsupervisedModel
 from nearkin.table.columns.kinds import Column, Number
 from nearkin.table.frames import as_frame, listed
 from nearkin.table.imputation import writing
-from nearkin.table.learning.plan import LearningOptions
-from nearkin.table.model.encoder_updates import TableUpdate
+from nearkin.table.learning.folds import LearningOptions
 from nearkin.table.model.rows import Rows
-from nearkin.table.model.updates import positions_of
+from nearkin.table.model.updates import TableUpdate, positions_of
 from nearkin.table.model.vote import votes_by_row
 from nearkin.table.progress import Progress
 from nearkin.table.state import ImputerState
@@ -60,9 +59,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, UnsupervisedModel[ImputerS
         device: str = "cpu",
     ) -> None:
         self.n_neighbors = n_neighbors
-        self.columns = columns
-        self.n_jobs = n_jobs
-        self.device = device
+        super().__init__(columns, n_jobs, device)
 
     def fit(self, X: Any, y: None = None) -> Self:
         """Store a copy of the table, and learn how to fill the columns that have missing values.
@@ -133,7 +130,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, UnsupervisedModel[ImputerS
             for position, column in enumerate(table.used):
                 missing = column.missing(frame[column.name], values[:, position])
                 if missing.any() and (known := ~state.missing[:, position]).any():
-                    donors = state.donors(position, self._options(), self.device)
+                    donors = state.donors(position, self._options(), self._hardware())
                     stored = table.rows.frame[column.name][known], table.values[known, position]
                     cells = writing.cells_for(donors.estimates(values, missing), *stored, column)
                     result[column.name] = writing.filled(frame[column.name], missing, cells, column)
@@ -178,7 +175,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, UnsupervisedModel[ImputerS
         kind = table.used[position]
         if len(asked) > 1 or not kind.missing(frame[column], values[:, position])[asked]:
             raise ValueError(f"Row {row!r}, column {column!r} is not one missing cell.")
-        donors = state.donors(position, self._options(), self.device)
+        donors = state.donors(position, self._options(), self._hardware())
         (vote,) = votes_by_row(donors.vote, donors.prepared(values, asked))
         cells = table.rows.frame[column].iloc[donors.rows[vote.rows]]
         found = {

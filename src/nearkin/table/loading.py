@@ -9,6 +9,7 @@ from nearkin.table.classifier import Classifier
 from nearkin.table.imputer import Imputer
 from nearkin.table.lookalikes import Lookalikes
 from nearkin.table.migration import Plain, from_version_1
+from nearkin.table.model.training_set import Hardware
 from nearkin.table.outliers import OutlierDetector, OutlierState
 from nearkin.table.predictor import Predictor
 from nearkin.table.regressor import Regressor
@@ -36,12 +37,13 @@ def load_model(contents: Plain, device: str) -> TableModel[Any]:
         model.state_ = ImputerState(table, models)
         return model
     encoder = serialization.unpack_encoder(contents["space"], table)
+    hardware = Hardware(model.n_jobs, device)
     if isinstance(model, Predictor):
         tuning = serialization.unpack_tuning(contents["vote"])
         weights = table.rows.weights_under(model.class_weight)
-        model.state_ = PredictorState(table, encoder, tuning, weights, model.n_jobs, device)
+        model.state_ = PredictorState(table, encoder, tuning, weights, hardware)
     elif isinstance(model, OutlierDetector):
         model.state_ = OutlierState(table, encoder, model)
     else:
-        model.state_ = SearchState.of(table, encoder, model.n_jobs, device)
+        model.state_ = SearchState.of(table, encoder, hardware)
     return model

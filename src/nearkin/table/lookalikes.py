@@ -10,14 +10,13 @@ from nearkin.arrays import Floats, Mask
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, number
 from nearkin.search import Neighbors, leave_out, top_k_order
 from nearkin.table.base import UnsupervisedModel
-from nearkin.table.columns.encoder import robust_encoder
+from nearkin.table.columns.encoder import scaled_encoder
 from nearkin.table.columns.inference import category
 from nearkin.table.columns.kinds import Column, Constant, UsedColumn
 from nearkin.table.frames import listed
 from nearkin.table.inspection.explanation import Explanation
-from nearkin.table.model.encoder_updates import TableUpdate
 from nearkin.table.model.rows import Rows, StoredTable
-from nearkin.table.model.updates import positions_of
+from nearkin.table.model.updates import TableUpdate, positions_of
 from nearkin.table.state import SearchState
 
 _WEIGHT = number(lambda weight: 0 <= weight < 1e50, "from 0 up")  # so that no square overflows
@@ -61,9 +60,7 @@ class Lookalikes(UnsupervisedModel[SearchState]):
     ) -> None:
         self.weights = weights
         self.metric = metric
-        self.columns = columns
-        self.n_jobs = n_jobs
-        self.device = device
+        super().__init__(columns, n_jobs, device)
 
     def find(
         self, X: Any = None, k: int = 5, *, rows: Any = None, where: Any = None
@@ -78,7 +75,7 @@ class Lookalikes(UnsupervisedModel[SearchState]):
             How many to find for each row.
         rows : label, or list of labels, optional
             Which stored rows to ask about. By default, all.
-        where : dict, boolean array or callable, optional
+        where : dict, array of bool, or callable, optional
             Which stored rows can be found: `{"in_stock": True, "size": ["S", "M"]}`; a mask; or a
             function from the stored table to a mask.
 
@@ -111,9 +108,8 @@ class Lookalikes(UnsupervisedModel[SearchState]):
             own = np.full(len(values), -1)
         allowed = None if where is None else _allowed_rows(table.rows, where)[stored.first_rows]
         points = stored.encoder.encode(values).points
-        distances, nearest = stored.index.query(
-            points, min(k + 1, len(stored.index)), allowed=allowed
-        )
+        width = min(k + 1, len(stored.index))
+        distances, nearest = stored.index.query(points, width, allowed=allowed)
         positions = stored.first_rows[nearest]
         excluded = (nearest < 0) | (positions == own[:, None])
         distances, positions, excluded = leave_out(excluded, k, distances, positions, excluded)
@@ -129,12 +125,13 @@ class Lookalikes(UnsupervisedModel[SearchState]):
 
     def _learn(self, rows: Rows, earlier: Sequence[Column] = ()) -> SearchState:
         table = self._table(rows, earlier)
-        encoder = robust_encoder(table.used, table.values, self.metric, self._column_weights(table))
-        return SearchState.of(table, encoder, self.n_jobs, self.device)
+        weights = self._column_weights(table)
+        encoder = scaled_encoder(table.used, table.values, self.metric, None, weights, robust=True)
+        return SearchState.of(table, encoder, self._hardware())
 
     def _updated(self, update: TableUpdate) -> SearchState:
         encoder = update.applied_to(self.state_.training_set.encoder)
-        return SearchState.of(update.after, encoder, self.n_jobs, self.device)
+        return SearchState.of(update.after, encoder, self._hardware())
 
     def _column_weights(self, table: StoredTable) -> Floats:
         given = self.weights or {}

@@ -16,13 +16,13 @@ from nearkin.neighbors.density import Density
 from nearkin.parameters import Rule, one_of
 from nearkin.search import Index, Neighbors, leave_out_own_rows
 from nearkin.table.base import UnsupervisedModel
-from nearkin.table.columns.encoder import Encoder, robust_encoder
+from nearkin.table.columns.encoder import Encoder, scaled_encoder
 from nearkin.table.columns.kinds import Column
 from nearkin.table.inspection.explanation import Explanation
 from nearkin.table.inspection.novelty import ConstantColumns
-from nearkin.table.model.encoder_updates import TableUpdate
 from nearkin.table.model.rows import Rows, StoredTable
-from nearkin.table.model.training_set import TrainingSet
+from nearkin.table.model.training_set import Hardware, TrainingSet
+from nearkin.table.model.updates import TableUpdate
 from nearkin.table.ordering import EqualRows
 from nearkin.table.state import SearchState
 
@@ -37,7 +37,7 @@ class OutlierState(SearchState):
     def __init__(self, table: StoredTable, encoder: Encoder, model: "OutlierDetector") -> None:
         if len(table.values) < 2:
             raise ValueError("Outliers need at least 2 rows to compare, but there is 1 sample.")
-        stored = TrainingSet(table.values, encoder, None, model.n_jobs, model.device)
+        stored = TrainingSet(table.values, encoder, None, Hardware(model.n_jobs, model.device))
         super().__init__(table, stored)
         varies = np.fmin.reduce(table.values) < np.fmax.reduce(table.values)
         unvaried = [table.used[position].name for position in np.flatnonzero(~varies)]
@@ -126,9 +126,7 @@ class OutlierDetector(OutlierMixin, UnsupervisedModel[OutlierState]):
         self.method = method
         self.contamination = contamination
         self.metric = metric
-        self.columns = columns
-        self.n_jobs = n_jobs
-        self.device = device
+        super().__init__(columns, n_jobs, device)
 
     @property
     def scores_(self) -> Floats:
@@ -247,7 +245,8 @@ class OutlierDetector(OutlierMixin, UnsupervisedModel[OutlierState]):
 
     def _learn(self, rows: Rows, earlier: Sequence[Column] = ()) -> OutlierState:
         table = self._table(rows, earlier)
-        return OutlierState(table, robust_encoder(table.used, table.values, self.metric), self)
+        encoder = scaled_encoder(table.used, table.values, self.metric, robust=True)
+        return OutlierState(table, encoder, self)
 
     def _updated(self, update: TableUpdate) -> OutlierState:
         return OutlierState(update.after, update.applied_to(self.state_.training_set.encoder), self)

@@ -19,11 +19,11 @@ from nearkin.table.frames import as_frame, listed
 from nearkin.table.inspection.audit import USUAL_K
 from nearkin.table.inspection.explanation import Explanation
 from nearkin.table.inspection.novelty import UnfamiliarWarning
-from nearkin.table.learning.learning_set import make_learning_set
-from nearkin.table.learning.plan import LearningOptions, TrainingBudget, learn
+from nearkin.table.learning.folds import LearningOptions, make_learning_set
+from nearkin.table.learning.plan import TrainingBudget, learn
 from nearkin.table.model import grouping
-from nearkin.table.model.encoder_updates import TableUpdate
 from nearkin.table.model.rows import Rows
+from nearkin.table.model.updates import TableUpdate
 from nearkin.table.model.vote import RowVotes, votes_by_row
 from nearkin.table.state import PredictorState
 from nearkin.voting import Weighting
@@ -67,9 +67,7 @@ class Predictor(TableModel[PredictorState]):
         self.weights = weights
         self.metric = metric
         self.learn = learn
-        self.columns = columns
-        self.n_jobs = n_jobs
-        self.device = device
+        super().__init__(columns, n_jobs, device)
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
@@ -318,7 +316,7 @@ class Predictor(TableModel[PredictorState]):
     def _stored_and_added(self, stored: Rows, added: Rows, *labels: Any) -> tuple[Rows, Rows]:
         y, sample_weight, groups, time = labels
         added = self._labelled(added, y, sample_weight)
-        stored, added = grouping.continued_groups_and_times(stored, added, groups, time)
+        stored, added = grouping.continue_groups_and_times(stored, added, groups, time)
         return stored, added.take(added.weights_under(self.class_weight) > 0)
 
     def _learn(self, rows: Rows, earlier: Sequence[Column] = ()) -> PredictorState:
@@ -327,12 +325,10 @@ class Predictor(TableModel[PredictorState]):
         times = grouping.read_times(rows.times, rows.frame.index)
         targets = rows.coded_targets()
         data = make_learning_set(table.used, table.values, targets, weights, groups.numbers, times)
-        options = LearningOptions(
-            self.n_neighbors, self.weights, self.metric, self.learn, self.n_jobs
-        )
-        encoder, tuning = learn(data, options, TrainingBudget())
+        options = self.n_neighbors, self.weights, self.metric, self.learn, self.n_jobs
+        encoder, tuning = learn(data, LearningOptions(*options), TrainingBudget())
         del data  # a copy of the table, which need not be held while the index is built
-        return PredictorState(table, encoder, tuning, weights, self.n_jobs, self.device)
+        return PredictorState(table, encoder, tuning, weights, self._hardware())
 
     def _updated(self, update: TableUpdate) -> PredictorState:
         rows = update.after.rows
@@ -343,7 +339,7 @@ class Predictor(TableModel[PredictorState]):
             tuning = tuning._replace(calibration=calibration)
         encoder = update.applied_to(self.state_.training_set.encoder)
         weights = rows.weights_under(self.class_weight)
-        return PredictorState(update.after, encoder, tuning, weights, self.n_jobs, self.device)
+        return PredictorState(update.after, encoder, tuning, weights, self._hardware())
 
     def _assess(self, X: Any, *, warn: bool = False) -> Assessment:
         state = self._fitted()

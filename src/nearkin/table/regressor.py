@@ -145,11 +145,8 @@ class Regressor(Regressing, Predictor):
 
     def _report_columns(self, assessed: Assessment, coverage: float) -> dict[str, Array]:
         low, high = self._intervals(assessed, coverage).T
-        return {
-            "prediction": assessed.state.vote.decide(assessed.outputs),
-            "low": low,
-            "high": high,
-        }
+        predictions, _ = assessed.outputs.T
+        return {"prediction": predictions, "low": low, "high": high}
 
     def _explanation_fields(self, state: PredictorState, vote: RowVotes) -> dict[str, Any]:
         prediction, _ = vote.outputs.tolist()

@@ -1,7 +1,11 @@
 """A table model as the plain values and arrays of a model file, and back.
 
 Every key here is part of the format that `docs/model-file.md` specifies, so each is spelled out,
-and none follows the name of a field.
+and none follows the name of a field. These differ most from the names in the source::
+
+    space    Encoder             vote     Tuning                 fillers    ColumnModel
+    guide    Encoder.baseline    share    VoteRule.adjustment    completer  GaussianModel
+    clamped  Encoder.learned     counted  Rows.next_label        places     GaussianModel.columns
 """
 
 import os
@@ -29,7 +33,7 @@ from nearkin.table.model.vote_rule import Falloff, Tuning, VoteRule
 from nearkin.table.state import FittedState, ImputerState, PredictorState, SearchState
 
 _COLUMNS: dict[str, type[kinds.Column]] = {
-    "boolean": kinds.Boolean,
+    "boolean": kinds.BooleanColumn,
     "category": kinds.Category,
     "constant": kinds.Constant,
     "date": kinds.Date,

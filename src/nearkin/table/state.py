@@ -17,9 +17,9 @@ from nearkin.table.inspection.audit import USUAL_K, audit_rows
 from nearkin.table.inspection.explanation import Explanation
 from nearkin.table.inspection.importances import column_importances
 from nearkin.table.inspection.novelty import Novelty
-from nearkin.table.learning.plan import LearningOptions
+from nearkin.table.learning.folds import LearningOptions
 from nearkin.table.model.rows import StoredTable
-from nearkin.table.model.training_set import TrainingSet
+from nearkin.table.model.training_set import Hardware, TrainingSet
 from nearkin.table.model.vote import make_vote
 from nearkin.table.model.vote_rule import Tuning
 from nearkin.table.ordering import content_order
@@ -40,8 +40,8 @@ class SearchState(FittedState):
         self.training_set = training_set
 
     @classmethod
-    def of(cls, table: StoredTable, encoder: Encoder, n_jobs: int | None, device: str) -> Self:
-        return cls(table, TrainingSet(table.values, encoder, None, n_jobs, device))
+    def of(cls, table: StoredTable, encoder: Encoder, on: Hardware) -> Self:
+        return cls(table, TrainingSet(table.values, encoder, None, on))
 
     def explanation(
         self, frame: pd.DataFrame, values: Floats, row: int, found: Neighbors, **details: Any
@@ -56,16 +56,10 @@ class PredictorState(SearchState):
     """The rows of a classifier or regressor, indexed under a learned distance and vote."""
 
     def __init__(
-        self,
-        table: StoredTable,
-        encoder: Encoder,
-        tuning: Tuning,
-        weights: Floats,
-        n_jobs: int | None,
-        device: str,
+        self, table: StoredTable, encoder: Encoder, tuning: Tuning, weights: Floats, on: Hardware
     ) -> None:
         targets = table.rows.coded_targets()
-        self.vote = make_vote(table.values, encoder, tuning.rule, targets, weights, n_jobs, device)
+        self.vote = make_vote(table.values, encoder, tuning.rule, targets, weights, on)
         super().__init__(table, self.vote.training_set)
         self.tuning = tuning
         self.classes = table.rows.classes()
@@ -96,16 +90,15 @@ class ImputerState(FittedState):
 
     def model(self, column: int, options: LearningOptions) -> ColumnModel:
         if column not in self.models:
-            self.models[column] = learn_column(
-                self.table, self.missing, self._ranks, column, options
-            )
+            model = learn_column(self.table, self.missing, self._ranks, column, options)
+            self.models[column] = model
         return self.models[column]
 
-    def donors(self, column: int, options: LearningOptions, device: str) -> Donors:
+    def donors(self, column: int, options: LearningOptions, on: Hardware) -> Donors:
         donors = self._donors.get(column)
         if donors is None:
             model = self.model(column, options)
-            donors = Donors(model, self.table, self.missing, column, options.n_jobs, device)
+            donors = Donors(model, self.table, self.missing, column, on)
             if self.table.values.size * (len(self._donors) + 1) < _KEPT_VALUES:
                 self._donors[column] = donors
         return donors

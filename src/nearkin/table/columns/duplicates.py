@@ -73,16 +73,14 @@ def connected_rows(labellings: Sequence[Longs]) -> Longs:
     The label -1 joins nothing.
     """
     rows = len(labellings[0])
-    starts = np.concatenate([np.flatnonzero(labels >= 0) for labels in labellings])
-    ends = np.concatenate([_first_alike(labels) for labels in labellings])
-    graph = sparse.coo_array((np.ones(len(starts), bool), (starts, ends)), (rows, rows))
+    starts, ends = [], []  # an edge from each labelled row to the first row with its label
+    for labels in labellings:
+        _, firsts, numbers = np.unique(labels, return_index=True, return_inverse=True)
+        starts.append(np.flatnonzero(labels >= 0))
+        ends.append(firsts[numbers[labels >= 0]])
+    edges = np.concatenate(starts), np.concatenate(ends)
+    graph = sparse.coo_array((np.ones(sum(map(len, starts)), bool), edges), (rows, rows))
     return connected_components(graph, directed=False)[1].astype(np.int64)
-
-
-def _first_alike(labels: Longs) -> Longs:
-    """Return, for each labelled row, the first row with its label."""
-    _, firsts, numbers = np.unique(labels, return_index=True, return_inverse=True)
-    return firsts[numbers[labels >= 0]]
 
 
 def _is_no_identifier(column: UsedColumn, values: Floats) -> bool:

@@ -28,7 +28,7 @@ _MOST_PAIRED_DATES = 4  # their 6 differences become features; pairs grow as the
 _BLOCK_VALUES = 1 << 19  # bounds the temporary arrays at a few megabytes
 
 
-class Encoded(NamedTuple):
+class PointsAndBaselines(NamedTuple):
     points: Array
     baselines: Floats  # the additive model's value for each row; 0 if there is no such model
 
@@ -58,7 +58,7 @@ class Encoder:
         self._axis_features = np.arange(len(self.own)).repeat(widths)
         self.starts = np.cumsum([0, *map(len, self.own)])  # of each feature's slots in `shared`
 
-    def encode(self, values: Floats) -> Encoded:
+    def encode(self, values: Floats) -> PointsAndBaselines:
         """Return each row's point, and its additive baseline. Equal rows get equal bits."""
         # Scaled distances tie by symmetry, and float32 would break those ties. Learned ones don't.
         dtype = np.float32 if self.learned else np.float64
@@ -73,7 +73,7 @@ class Encoder:
                 basis = self._spline_basis(located)
                 points[block, own_axes:] = basis @ self.shared
                 baselines[block] = 0 if self.baseline is None else basis @ self.baseline
-        return Encoded(points, baselines)
+        return PointsAndBaselines(points, baselines)
 
     def contributions(self, query: Floats, values: Floats, distances: Floats) -> Floats:
         """Divide each row's distance from the query among the columns: rows x columns.
@@ -176,17 +176,19 @@ def make_features(
 
 def scaled_encoder(
     columns: Sequence[UsedColumn],
-    order: Longs,
     values: Floats,
     metric: str,
+    order: Longs | None = None,
     weights: Floats | None = None,
     *,
     robust: bool = False,
 ) -> Encoder:
     """Return the textbook distance: z-scores and one-hot categories, times any column weights.
 
-    If `robust`, a few wild values cannot shrink the differences among all the others.
+    The axes come in the columns' `order`, by default that of their content. If `robust`, a few
+    wild values cannot shrink the differences among all the others.
     """
+    order = content_order(values).columns if order is None else order
     weights = np.ones(len(columns)) if weights is None else weights
     by_name = {column.name: weight for column, weight in zip(columns, weights, strict=True)}
     columns = [  # a latitude and a longitude that count differently are two numbers
@@ -207,14 +209,6 @@ def scaled_encoder(
     mismatches = np.where([feature.is_level for feature in features], gap, 0) * scales
     shared = np.empty((sum(map(len, own)), 0))
     return Encoder(features, own, mismatches, shared, metric, learned=False)
-
-
-def robust_encoder(
-    columns: Sequence[UsedColumn], values: Floats, metric: str, weights: Floats | None = None
-) -> Encoder:
-    """Return the distance for a table without a target, whatever the order of its columns."""
-    order = content_order(values).columns
-    return scaled_encoder(columns, order, values, metric, weights, robust=True)
 
 
 def _with_isotropic_places(features: list[Feature], values: Floats) -> list[Feature]:

@@ -38,6 +38,13 @@ class Interpolation(NamedTuple):
     slots: Array
     fractions: Array  # of the way to the next slot
 
+    @classmethod
+    def of(cls, knots: Floats, numbers: Floats, *, clamped: bool) -> "Interpolation":
+        """Locate numbers. Those beyond the knots stop at the end if `clamped`, or extrapolate."""
+        slots = np.searchsorted(knots[1:-1], numbers, "right")
+        fractions = (numbers - knots[slots]) / np.diff(knots)[slots]
+        return cls(slots, np.clip(fractions, 0, 1) if clamped else fractions)
+
     def look_up(self, table: Array) -> Array:
         found = table[self.slots]
         if self.fractions.any():
@@ -89,14 +96,7 @@ class Feature(NamedTuple):
     def locate(self, values: Floats, *, clamped: bool = True) -> Interpolation:
         if self.is_level:
             return Interpolation(values[:, self.column].astype(np.intp) + 1, np.zeros(len(values)))
-        return between_knots(self.knots, self.filled(values), clamped=clamped)
-
-
-def between_knots(knots: Floats, numbers: Floats, *, clamped: bool) -> Interpolation:
-    """Locate numbers. Those beyond the knots stop at the end if `clamped`, or else extrapolate."""
-    slots = np.searchsorted(knots[1:-1], numbers, "right")
-    fractions = (numbers - knots[slots]) / np.diff(knots)[slots]
-    return Interpolation(slots, np.clip(fractions, 0, 1) if clamped else fractions)
+        return Interpolation.of(self.knots, self.filled(values), clamped=clamped)
 
 
 def knots_for_constant(only: float) -> Floats:

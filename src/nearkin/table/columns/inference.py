@@ -19,7 +19,7 @@ from nearkin.table.frames import listed
 KINDS = ("number", "category", "date", "latitude", "longitude", "groups", "ignored")
 
 _BY_CONTENT: dict[str, type[Quantity]] = {  # by what `pandas.api.types.infer_dtype` says
-    "boolean": kinds.Boolean,
+    "boolean": kinds.BooleanColumn,
     "time": kinds.TimeOfDay,
     **dict.fromkeys(["date", "datetime", "datetime64", "period"], Date),
     **dict.fromkeys(["decimal", "floating", "integer", "mixed-integer-float"], Number),
@@ -43,7 +43,7 @@ def infer_kind(name: Any, cells: pd.Series) -> kinds.UsedColumn:
 
 
 def asked_kind(name: Any, cells: pd.Series, asked: object) -> kinds.Column:
-    """Return the column that an entry of the `columns` parameter asks for.
+    """Return the column that an item of the `columns` parameter asks for.
 
     A latitude or a longitude is a number until `with_places` pairs it.
     """

@@ -43,7 +43,6 @@ class Column:
     kind: ClassVar[str]
 
 
-@dataclass(frozen=True)
 class Ignored(Column):
     """Kept for display, but no part of the distance."""
 
@@ -57,21 +56,18 @@ class Constant(Ignored):
     note: str = "constant"
 
 
-@dataclass(frozen=True)
 class Groups(Column):
     """Says which rows belong together, such as one customer's. It is no feature."""
 
     kind = "groups"
 
 
-@dataclass(frozen=True)
 class IgnoredGroups(Groups):
     """A repeating identifier that the user ignores. Its rows belong together all the same."""
 
     kind = "ignored"
 
 
-@dataclass(frozen=True)
 class UsedColumn(Column):
     """A column that is part of the distance."""
 
@@ -142,7 +138,6 @@ class Quantity(UsedColumn):
         )
 
 
-@dataclass(frozen=True)
 class Number(Quantity):
     kind = "number"
 
@@ -151,8 +146,7 @@ class Number(Quantity):
         return values
 
 
-@dataclass(frozen=True)
-class Boolean(Number):
+class BooleanColumn(Number):
     kind = schema_kind = "boolean"
 
 
@@ -163,7 +157,6 @@ class Coordinate(Number):
     partner: Any = None
 
 
-@dataclass(frozen=True)
 class Latitude(Coordinate):
     kind = "latitude"
 
@@ -201,7 +194,6 @@ class Longitude(Coordinate):
         return number_text((value + 180) % 360 - 180 if abs(value) <= 360 else value)
 
 
-@dataclass(frozen=True)
 class Duration(Quantity):
     kind = schema_kind = "duration"
 
@@ -209,7 +201,6 @@ class Duration(Quantity):
         return str(pd.Timedelta(int(value), "s")).removeprefix("0 days ")
 
 
-@dataclass(frozen=True)
 class TimeOfDay(Duration):
     kind = "time"
 
@@ -285,7 +276,6 @@ class Levelled(UsedColumn):
         return {spelling(cell, self.cased) for cell in distinct(cells)[1]} | blank
 
 
-@dataclass(frozen=True)
 class Category(Levelled):
     """Levels in no order. Missing is the level "", and an unseen level has the value -1."""
 
@@ -317,7 +307,6 @@ class Category(Levelled):
         return replace(self, note="; ".join(filter(None, [self.note, note])))
 
 
-@dataclass(frozen=True)
 class Ordered(Levelled):
     """Levels in an order. The value is the rank, and an unseen level is missing."""
 

@@ -38,12 +38,9 @@ _MEASURE = re.compile(
     )
     + r"s?\b|time|date|year|month|week|day|period|^t$|^ts$|^(n|num|max|min) \w"
 )
-_LATITUDE = re.compile(r"latitude|lat\b")
-_LONGITUDE = re.compile(r"longitude|(lon|lng|long)\b")
-_DEGREES = {"deg", "degree", "degrees", "dd"}
 
 
-def _words(name: Any) -> str:
+def words_of(name: Any) -> str:
     """Split `customerID`, `customer_id` or `lat2` into lower-case words."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", str(name))
     return " ".join(re.findall(r"[^\W_]+", spaced.replace("#", " no "))).casefold()
@@ -51,27 +48,13 @@ def _words(name: Any) -> str:
 
 def names_an_identifier(name: Any) -> bool:
     """Tell a name such as `customer_id`, which is no measurement even if its values repeat."""
-    return bool(_IDENTIFIER.fullmatch(_words(name)))
+    return bool(_IDENTIFIER.fullmatch(words_of(name)))
 
 
 def names_a_counter(name: Any) -> bool:
     """Tell a name such as `row` or `order`, which is an identifier if no value repeats."""
-    return names_an_identifier(name) or bool(_COUNTER.fullmatch(_words(name)))
+    return names_an_identifier(name) or bool(_COUNTER.fullmatch(words_of(name)))
 
 
 def names_a_measure(name: Any) -> bool:
-    return bool(_MEASURE.search(_words(name)))
-
-
-def place_of_latitude(name: Any) -> str | None:
-    """Return what is left of a latitude's name, such as "pickup", or None for another name."""
-    return _without(_LATITUDE, name)
-
-
-def place_of_longitude(name: Any) -> str | None:
-    return _without(_LONGITUDE, name)
-
-
-def _without(pattern: re.Pattern[str], name: Any) -> str | None:
-    rest, found = pattern.subn("", _words(name))
-    return " ".join(word for word in rest.split() if word not in _DEGREES) if found else None
+    return bool(_MEASURE.search(words_of(name)))

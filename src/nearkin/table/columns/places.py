@@ -1,5 +1,6 @@
 """Find the pairs of columns that are a latitude and a longitude."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +10,12 @@ import pandas as pd
 
 from nearkin.arrays import Floats
 from nearkin.table.columns.kinds import Column, Latitude, Longitude, Number
-from nearkin.table.columns.names import place_of_latitude, place_of_longitude
+from nearkin.table.columns.names import words_of
 from nearkin.table.frames import listed
+
+_LATITUDE = re.compile(r"latitude|lat\b")
+_LONGITUDE = re.compile(r"longitude|(lon|lng|long)\b")
+_DEGREES = {"deg", "degree", "degrees", "dd"}
 
 
 def with_places(
@@ -47,12 +52,14 @@ def _asked_pairs(asked: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
 
 def _named_pairs(names: list[Any]) -> list[tuple[Any, Any]]:
     """Pair `pickup_lat` with `pickup_lon`, unless a third column could be either."""
-    latitudes, longitudes = defaultdict(list), defaultdict(list)
+    latitudes: dict[tuple[str, ...], list[Any]] = defaultdict(list)
+    longitudes: dict[tuple[str, ...], list[Any]] = defaultdict(list)
     for name in names:
-        if (place := place_of_latitude(name)) is not None:
-            latitudes[place].append(name)
-        elif (place := place_of_longitude(name)) is not None:
-            longitudes[place].append(name)
+        for pattern, by_place in (_LATITUDE, latitudes), (_LONGITUDE, longitudes):
+            rest, found = pattern.subn("", words_of(name))
+            if found:
+                by_place[tuple(word for word in rest.split() if word not in _DEGREES)].append(name)
+                break
     whole = (place for place in latitudes if len(latitudes[place]) == len(longitudes[place]) == 1)
     return [(latitudes[place][0], longitudes[place][0]) for place in whole]
 

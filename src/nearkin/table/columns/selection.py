@@ -119,9 +119,8 @@ def is_repeating_identifier(cells: pd.Series) -> bool:
 
 
 def _could_identify(column: UsedColumn, values: Floats) -> bool:
-    return isinstance(column, Category) or (
-        type(column) is kinds.Number and not (values % 1 > 0).any()
-    )
+    whole_numbers = type(column) is kinds.Number and not (values % 1 > 0).any()
+    return whole_numbers or isinstance(column, Category)
 
 
 def _as_ignored(column: UsedColumn, values: Floats) -> Ignored | None:

@@ -33,16 +33,15 @@ def results_of(model: BaseEstimator, X: pd.DataFrame | Array) -> Results:
     return pd.Series(model.predict(X))
 
 
-def baseline_results(
+def fit_and_predict(
     model: Predictor, train: LabelledRows, asked: pd.DataFrame, groups: Any
 ) -> dict[str, Results]:
     """Fit plain kNN, a linear model and the trivial one, and return their results by name."""
     plain = _plain(model, len(train.y)).fit(*train, groups=groups)
-    table, encoder = plain.state_.table, plain.state_.training_set.encoder
-    stored, y = (
-        encoder.encode(table.values[:_LINEAR_ROWS]).points,
-        train.y.to_numpy()[:_LINEAR_ROWS],
-    )
+    table = plain.state_.table
+    encoder = plain.state_.training_set.encoder
+    stored = encoder.encode(table.values[:_LINEAR_ROWS]).points
+    y = train.y.to_numpy()[:_LINEAR_ROWS]
     points = encoder.encode(table.read(asked)).points
     if is_classifier(model):
         name = "logistic regression"

@@ -11,25 +11,12 @@ from sklearn.base import clone, is_classifier
 from nearkin.arrays import Floats, Longs
 from nearkin.parameters import COUNT, NONE
 from nearkin.table.columns.kinds import Date
-from nearkin.table.evaluation import splits
-from nearkin.table.evaluation.baselines import (
-    TRIVIAL,
-    LabelledRows,
-    baseline_results,
-    leaking_columns,
-    results_of,
-)
+from nearkin.table.evaluation import baselines, splits
+from nearkin.table.evaluation.baselines import TRIVIAL, LabelledRows, leaking_columns, results_of
 from nearkin.table.evaluation.scores import Results, by_class, scores_and_errors
 from nearkin.table.inspection.novelty import UnfamiliarWarning
-from nearkin.table.model import updates
-from nearkin.table.model.grouping import (
-    Grouping,
-    continued_groups_and_times,
-    group_rows,
-    grouped_table,
-    read_times,
-    with_groups_and_times,
-)
+from nearkin.table.model import grouping, updates
+from nearkin.table.model.grouping import Grouping
 from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.table.predictor import Predictor
 
@@ -86,10 +73,10 @@ def evaluate(
     if len(X) < _FEWEST_ROWS:
         raise ValueError(f"Evaluating needs at least {_FEWEST_ROWS} rows; there are {len(X)}.")
     rows = Rows.of(X).labelled(y, classifying=is_classifier(model))
-    rows = with_groups_and_times(rows, groups, time)
-    table, grouping = grouped_table(rows, model.columns)
-    numbers = grouping.numbers
-    times = read_times(rows.times, X.index)
+    rows = grouping.with_groups_and_times(rows, groups, time)
+    table, grouped = grouping.grouped_table(rows, model.columns)
+    numbers = grouped.numbers
+    times = grouping.read_times(rows.times, X.index)
     if times is None:
         folds = folds or (min(_FOLDS, int(numbers.max()) + 1) if len(X) < _SMALL else 1)
         classes = rows.coded_targets() if rows.classifying else None
@@ -103,7 +90,7 @@ def evaluate(
     scored = experiment.run(model, made)
     train, test = map(experiment.rows.take, made[0])
     report = _report(model, train, test, scored)
-    report["split"] = _how_split(len(made), seed, grouping, rows, scored)
+    report["split"] = _how_split(len(made), seed, grouped, rows, scored)
     if times is not None and len(made) == 1:
         report["latest"] = _as_latest(experiment.time, scored)
     elif latest := _latest(clone(model), experiment, table, times):
@@ -121,19 +108,19 @@ def evaluate_on(
     more = Rows.of(test.X).labelled(test.y, classifying=table.rows.classifying)
     named = table.rows.groups is not None and table.rows.groups.name in test.X.columns
     rows = table.rows._replace(times=None, groups=table.rows.groups if named else None)
-    rows = updates.with_rows(*continued_groups_and_times(rows, more, None, None))
-    grouping = group_rows(StoredTable(rows, table.columns, values))
-    new = ~np.isin(grouping.numbers[known:], grouping.numbers[:known])
-    seen = "repeat a training row" + "".join(f" or share its {name!r}" for name in grouping.columns)
+    rows = updates.with_rows(*grouping.continue_groups_and_times(rows, more, None, None))
+    grouped = grouping.group_rows(StoredTable(rows, table.columns, values))
+    new = ~np.isin(grouped.numbers[known:], grouped.numbers[:known])
+    seen = "repeat a training row" + "".join(f" or share its {name!r}" for name in grouped.columns)
     # Only the command line scores a test table, so this names its option.
     hint = (
-        " If new rows will share it too, make it a feature with --use." if grouping.columns else ""
+        " If new rows will share it too, make it a feature with --use." if grouped.columns else ""
     )
     if not new.any():
         raise ValueError(f"All the test rows {seen}, so none is a new case.{hint}")
     test = test.take(new)
     results = _results(model, train, test.X, groups)
-    scored = _scored([results], test.y, known, grouping.numbers[known:][new], seed)
+    scored = _scored([results], test.y, known, grouped.numbers[known:][new], seed)
     description = f"Fitted on {known:,} rows, and scored on {new.sum():,} rows of the test table."
     if not new.all():
         description += f" Set aside {(~new).sum():,} more, which {seen}.{hint}"
@@ -149,7 +136,8 @@ def _results(
     model: Predictor, train: LabelledRows, X: pd.DataFrame, groups: Any
 ) -> dict[str, Results]:
     with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
-        return {"nearkin": results_of(model, X)} | baseline_results(model, train, X, groups)
+        ours = {"nearkin": results_of(model, X)}
+        return ours | baselines.fit_and_predict(model, train, X, groups)
 
 
 def _scored(
@@ -194,7 +182,7 @@ def _report(model: Predictor, train: LabelledRows, test: LabelledRows, scored: R
     }
 
 
-def _how_split(folds: int, seed: int, grouping: Grouping, rows: Rows, scored: Report) -> Report:
+def _how_split(folds: int, seed: int, grouped: Grouping, rows: Rows, scored: Report) -> Report:
     fitted, tested = scored["training_rows"], scored["test_rows"]
     if rows.times is not None:
         method = "forward"
@@ -208,18 +196,18 @@ def _how_split(folds: int, seed: int, grouping: Grouping, rows: Rows, scored: Re
     else:
         method = "cross-validation"
         text = f"Cross-validated in {folds} random folds (seed {seed}) of {tested:,} rows in all."
-    together = [f"rows with one {name!r}" for name in grouping.columns]
+    together = [f"rows with one {name!r}" for name in grouped.columns]
     if rows.groups is not None and rows.groups.name is None:
         together.append("rows of one group")
-    if grouping.copies:
-        together.append(f"equal rows ({grouping.copies:,} repeat another)")
+    if grouped.copies:
+        together.append(f"equal rows ({grouped.copies:,} repeat another)")
     return {
         "method": method,
         "folds": folds,
         "seed": seed,
-        "groups": grouping.columns,
+        "groups": grouped.columns,
         "time": None if rows.times is None else rows.times.name,
-        "copies": grouping.copies,
+        "copies": grouped.copies,
         "description": text + (f" Held out together: {'; '.join(together)}." if together else ""),
     }
 

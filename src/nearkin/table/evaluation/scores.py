@@ -70,9 +70,8 @@ def by_class(probabilities: pd.DataFrame, truth: pd.Series) -> dict[str, Any]:
     precision, recall, _, rows = metrics.precision_recall_fscore_support(
         *pair, labels=labels, zero_division=np.nan
     )
-    table = pd.DataFrame(
-        {"precision": precision, "recall": recall, "rows": rows.astype(int)}, names
-    )
+    columns = {"precision": precision, "recall": recall, "rows": rows.astype(int)}
+    classes = pd.DataFrame(columns, names).replace({np.nan: None}).to_dict("index")
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about a lone class
         confusion = metrics.confusion_matrix(*pair, labels=labels).tolist()
-    return {"classes": table.replace({np.nan: None}).to_dict("index"), "confusion": confusion}
+    return {"classes": classes, "confusion": confusion}

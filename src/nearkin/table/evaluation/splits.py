@@ -1,12 +1,11 @@
 """Split a table into rows to fit and rows to score, with no group on both sides."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.arrays import Floats, Longs
-from nearkin.table.learning.folds import forward_starts
+from nearkin.table.learning.folds import forward_folds
 
 _MOST_LOST = 0.25  # of the earlier rows; losing more would score a much weaker model
 
@@ -18,9 +17,7 @@ class Split(NamedTuple):
 
 def stratified_parts(groups: Longs, parts: int, seed: int, classes: Longs | None = None) -> Longs:
     """Give each row the number of a part, so that the parts are alike in size and in classes."""
-    _, firsts, numbers, sizes = np.unique(
-        groups, return_index=True, return_inverse=True, return_counts=True
-    )
+    _, firsts, numbers, sizes = np.unique_all(groups)
     random = np.random.default_rng(seed)
     strata = np.zeros(len(sizes)) if classes is None else classes[firsts]
     order = np.lexsort((random.random(len(sizes)), -sizes, strata))
@@ -33,9 +30,8 @@ def random_splits(groups: Longs, folds: int, seed: int, classes: Longs | None) -
     if folds > count:
         raise ValueError(f"{folds} folds need as many separate rows or groups; there are {count}.")
     parts = stratified_parts(groups, min(4, count) if folds == 1 else folds, seed, classes)
-    return [
-        Split(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(folds)
-    ]
+    tests = (parts == part for part in range(folds))
+    return [Split(np.flatnonzero(~test), np.flatnonzero(test)) for test in tests]
 
 
 def forward_splits(times: Floats, groups: Longs, folds: int, seed: int) -> list[Split]:
@@ -43,12 +39,8 @@ def forward_splits(times: Floats, groups: Longs, folds: int, seed: int) -> list[
 
     Rows whose time is NaN are on neither side.
     """
-    shares = (0.75,) if folds == 1 else tuple(np.linspace(0.5, 1, folds, endpoint=False))
-    starts = forward_starts(times[~np.isnan(times)], shares)
-    return [
-        _apart(np.flatnonzero(times < a), np.flatnonzero((a <= times) & (times < b)), groups, seed)
-        for a, b in pairwise([*starts.tolist(), np.inf])
-    ]
+    shares = (0.75,) if folds == 1 else np.linspace(0.5, 1, folds, endpoint=False)
+    return [_apart(f.learning, f.held_out, groups, seed) for f in forward_folds(times, shares)]
 
 
 def _apart(earlier: Longs, later: Longs, groups: Longs, seed: int) -> Split:

@@ -14,12 +14,13 @@ import numpy as np
 from nearkin.arrays import Array, Floats, Longs, Mask
 from nearkin.table.columns.duplicates import number_copies
 from nearkin.table.columns.encoder import Encoder
-from nearkin.table.columns.kinds import Boolean, Category, UsedColumn
+from nearkin.table.columns.kinds import BooleanColumn, Category, UsedColumn
 from nearkin.table.imputation.gaussian import GaussianModel, correlations
-from nearkin.table.learning.learning_set import make_learning_set
-from nearkin.table.learning.plan import LearningOptions, TrainingBudget, learn
-from nearkin.table.model.encoder_updates import TableUpdate
+from nearkin.table.learning.folds import LearningOptions, make_learning_set
+from nearkin.table.learning.plan import TrainingBudget, learn
 from nearkin.table.model.rows import StoredTable
+from nearkin.table.model.training_set import Hardware
+from nearkin.table.model.updates import TableUpdate
 from nearkin.table.model.vote import make_vote
 from nearkin.table.model.vote_rule import Tuning
 
@@ -43,13 +44,7 @@ class Donors:
     """The stored rows that have a value in one of the columns in use, ready to vote on it."""
 
     def __init__(
-        self,
-        model: ColumnModel,
-        table: StoredTable,
-        missing: Mask,
-        column: int,
-        n_jobs: int | None,
-        device: str,
+        self, model: ColumnModel, table: StoredTable, missing: Mask, column: int, on: Hardware
     ) -> None:
         self.column = column
         self.gaussian = model.gaussian
@@ -57,7 +52,7 @@ class Donors:
         self.classes, targets = _targets(table.used[column], table.values[self.rows, column])
         values = self.prepared(table.values, self.rows)
         rule = model.tuning.rule
-        self.vote = make_vote(values, model.encoder, rule, targets, weights, n_jobs, device)
+        self.vote = make_vote(values, model.encoder, rule, targets, weights, on)
 
     def prepared(self, values: Floats, rows: Longs | Mask) -> Floats:
         """Return a copy of some rows, ready to be compared."""
@@ -109,7 +104,7 @@ def _donor_rows(missing: Mask, column: int) -> tuple[Longs, Floats]:
 
 def _targets(column: UsedColumn, values: Floats) -> tuple[Floats | None, Array]:
     """Return a column's classes and their numbers; or None, and its amounts."""
-    if isinstance(column, Category | Boolean):
+    if isinstance(column, Category | BooleanColumn):
         return np.unique(values, return_inverse=True)
     return None, values.copy()
 

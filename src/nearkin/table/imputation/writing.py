@@ -60,9 +60,8 @@ def _filled_categorical(
     cells: pd.Series, missing: Mask, answers: Any, column: UsedColumn
 ) -> pd.Series:
     """Give a categorical any answers that it lacks; if it is ordered, each at its rank."""
-    found, categories = categorical_codes(
-        pd.Series(np.asarray(answers, object), dtype=object), cells
-    )
+    objects = pd.Series(np.asarray(answers, object), dtype=object)
+    found, categories = categorical_codes(objects, cells)
     codes = cells.cat.codes.to_numpy(np.int64, copy=True)
     codes[missing] = found
     whole = pd.Categorical.from_codes(codes, categories, cells.cat.ordered)

@@ -143,9 +143,8 @@ class Explanation:
     def _contributions(self) -> pd.DataFrame:
         table = self._table
         encoded = self.distances - sum(self.added_distances.values())
-        parts = self._encoder.contributions(
-            self._values[None], table.values[self.positions], encoded
-        )
+        stored = table.values[self.positions]
+        parts = self._encoder.contributions(self._values[None], stored, encoded)
         used = pd.Index([column.name for column in table.used], tupleize_cols=False)
         frame = pd.DataFrame(parts, columns=used)
         frame = frame.reindex(columns=table.rows.frame.columns, fill_value=0.0)

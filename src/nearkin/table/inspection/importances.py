@@ -7,6 +7,7 @@ among its voters.
 Breiman (2001), "Random forests", Machine Learning 45(1).
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -52,8 +53,8 @@ def column_importances(table: StoredTable, vote: Vote) -> Floats:
 
 def _shuffled_together(
     columns: list[UsedColumn], encoder: Encoder, values: Floats
-) -> list[tuple[Longs, Floats]]:
-    """List the sets of columns to shuffle, each with its columns' shares of the effect."""
+) -> Iterator[tuple[Longs, Floats]]:
+    """Yield the sets of columns to shuffle, each with its columns' shares of the effect."""
     positions = {column.name: position for position, column in enumerate(columns)}
     partners = (each.partner if isinstance(each, Coordinate) else each.name for each in columns)
     sets = {tuple(sorted({own, positions[partner]})) for own, partner in enumerate(partners)}
@@ -61,13 +62,11 @@ def _shuffled_together(
     if len(sets) > _MOST_SHUFFLED:
         weights = _distance_shares(encoder, values) + _baseline_shares(encoder, values)
     ranked = sorted(map(list, sets), key=lambda each: (-weights[each].sum(), each))
-    shuffles = [
-        (np.array(each), np.ones(len(each)) / len(each)) for each in ranked[:_MOST_SHUFFLED]
-    ]
+    for each in ranked[:_MOST_SHUFFLED]:
+        yield np.array(each), np.full(len(each), 1 / len(each))
     if len(ranked) > _MOST_SHUFFLED:
         rest = np.concatenate(ranked[_MOST_SHUFFLED:])
-        shuffles.append((rest, _normalized(weights[rest])))
-    return shuffles
+        yield rest, _normalized(weights[rest])
 
 
 def plain_shares(model: BaseEstimator) -> tuple[list[Any], Floats, Floats]:
@@ -76,7 +75,7 @@ def plain_shares(model: BaseEstimator) -> tuple[list[Any], Floats, Floats]:
     table: StoredTable = model.state_.table
     encoder: Encoder = model.state_.training_set.encoder
     sample = table.values[content_order(table.values).rows[: _QUERIES + 1]]
-    plain = scaled_encoder(table.used, np.arange(len(table.used)), table.values, encoder.metric)
+    plain = scaled_encoder(table.used, table.values, encoder.metric, np.arange(len(table.used)))
     names = [column.name for column in table.used]
     return names, _distance_shares(plain, sample), _distance_shares(encoder, sample)
 

@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.parallel import one_blas_thread, run_tasks
+from nearkin.parallel import one_blas_thread, run_tasks, thread_count
 from nearkin.table.columns.encoder import Encoder
-from nearkin.table.learning.folds import Fold
+from nearkin.table.learning.folds import Fold, LearningOptions, LearningSet
 from nearkin.table.learning.inputs import NcaInputs, make_inputs
-from nearkin.table.learning.learning_set import LearningSet
 from nearkin.table.learning.nca import Objective
 from nearkin.table.learning.optimizer import Checkpoint, minimize, step_count
 from nearkin.table.learning.splines import SplineRows, locate_rows
@@ -36,9 +35,8 @@ class LearnedDistance(NamedTuple):
 def learn_distance(
     data: LearningSet,
     folds: list[Fold],
-    metric: str,
+    options: LearningOptions,
     most_steps: int,
-    threads: int,
     progress: Progress,
 ) -> LearnedDistance:
     """Learn the distance. This takes about 0.8 of `progress`.
@@ -68,19 +66,18 @@ def learn_distance(
             progress.advance(0.6 / len(models) / steps)
         return checkpoints
 
-    if len(data.values) * len(learning[0].features) < _WORTH_THREADS:
-        threads = 1
+    small = len(data.values) * len(learning[0].features) < _WORTH_THREADS
+    threads = 1 if small else thread_count(options.n_jobs)
     # The models run side by side. One thread each keeps their sums the same on any machine size.
     with one_blas_thread():
         inputs = run_tasks(prepare, models, threads, stop)
-        logarithm = min(
-            logarithms, key=lambda way: sum(each[way].additive.error for each in inputs)
-        )
+        errors = {way: sum(each[way].additive.error for each in inputs) for way in logarithms}
+        logarithm = min(logarithms, key=errors.__getitem__)
         objectives = [Objective(learning[m], inputs[m][logarithm], logarithm) for m in models]
         paths = run_tasks(train, models, threads, stop)
     losses = [[checkpoint.held_out_loss for checkpoint in path] for path in paths[: len(folds)]]
     best = [path[np.sum(losses, axis=0).argmin()].parameters for path in paths]
-    encoders = [objectives[model].encoder(best[model], metric) for model in models]
+    encoders = [objectives[model].encoder(best[model], options.metric) for model in models]
     adjustment = float(np.mean([parameters.adjustment for parameters in best]))
     kept = _average(encoders, objectives[0].outputs) if data.times is None else encoders.pop()
     return LearnedDistance(kept, list(zip(encoders, folds, strict=True)), adjustment, logarithm)

@@ -14,7 +14,7 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.parallel import block_slices
-from nearkin.table.learning.nca import NcaParameters, NcaRows, Objective
+from nearkin.table.learning.nca import NcaParameters, Objective
 from nearkin.table.learning.splines import SplineRows
 
 _QUERIES = 128  # in a step, whose cost is queries x neighbours
@@ -66,6 +66,12 @@ def minimize(
     pool_count = 1 if size == count else min(3 * count // size + 1, 32)  # each row is in about 3
     pools = [as_neighbors.take(random.permutation(count)[:size]) for _ in range(pool_count)]
     validation_pool = as_neighbors.take(np.arange(min(count, 5 * size)))
+    batches = [validation.take(np.r_[block]) for block in block_slices(len(held_out.targets), 512)]
+
+    def score(at: NcaParameters) -> Checkpoint:
+        losses = [objective.evaluate(at, batch, validation_pool)[0] for batch in batches]
+        return Checkpoint(float(np.dot(losses, [batch.weights.sum() for batch in batches])), at)
+
     checkpoints = {int(steps * share) for share in _CHECKPOINTS}
     usual_loss = 0.0
     for step in range(1, steps + 1):
@@ -84,18 +90,7 @@ def minimize(
         pace = min(1, 6 / (step + 3))  # so the mean covers about the last sixth of the steps
         pairs = zip(averaged, at, strict=True)
         averaged = NcaParameters._make(old + (now - old) * pace for old, now in pairs)
-        if step in checkpoints:
-            yield Checkpoint(
-                _total_loss(objective, averaged, validation, validation_pool), averaged
-            )
-        else:
-            yield None
-
-
-def _total_loss(objective: Objective, at: NcaParameters, queries: NcaRows, pool: NcaRows) -> float:
-    parts = [queries.take(np.r_[block]) for block in block_slices(len(queries.targets), 512)]
-    losses = [loss for loss, _ in (objective.evaluate(at, part, pool) for part in parts)]
-    return float(np.dot(losses, [part.weights.sum() for part in parts]))
+        yield score(averaged) if step in checkpoints else None
 
 
 class _Adam:

@@ -4,31 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.parallel import thread_count
 from nearkin.table.columns.encoder import Encoder, scaled_encoder
 from nearkin.table.columns.kinds import Number
 from nearkin.table.learning.fold_models import LearnedDistance, learn_distance
-from nearkin.table.learning.folds import Fold, make_folds
-from nearkin.table.learning.learning_set import LearningSet
+from nearkin.table.learning.folds import Fold, LearningOptions, LearningSet, make_folds
 from nearkin.table.learning.tuning import tune
 from nearkin.table.model.vote_rule import Tuning
 from nearkin.table.progress import Progress
-from nearkin.voting import Weighting
 
 _FEWEST_ROWS = 20  # to learn a distance from; with fewer, a fold is too small to show overfitting
 _MOST_VALUES = 1 << 24  # cells to learn from, which bounds a wide table's memory
 _WIDE = 64  # numbers; so many may be an embedding, which already has a good plain distance
 _WORTH_LEARNING = 1.01  # a learned distance must beat a plain one's loss by 1%, or that is kept
-
-
-class LearningOptions(NamedTuple):
-    """An estimator's parameters, as far as they bear on learning."""
-
-    n_neighbors: int | str | None = "auto"
-    weights: Weighting = "auto"
-    metric: str = "auto"
-    learn: bool = True
-    n_jobs: int | None = None
 
 
 class TrainingBudget(NamedTuple):
@@ -45,7 +32,6 @@ def learn(
 ) -> tuple[Encoder, Tuning]:
     """Return the distance and the vote."""
     metric = "euclidean" if options.metric == "auto" else options.metric
-    k = None if options.n_neighbors in (None, "auto") else int(options.n_neighbors)
     sample = data.first(min(budget.rows, max(_MOST_VALUES // len(data.columns), 2000)))
     folds = make_folds(sample, budget.folds)
     learning = options.learn and _can_learn(sample, folds)
@@ -57,13 +43,13 @@ def learn(
     distances = []
     with Progress("Learning the distance") as progress:
         if learning:
-            threads = thread_count(options.n_jobs)
-            distances.append(learn_distance(sample, folds, metric, budget.steps, threads, progress))
+            resolved = options._replace(metric=metric)
+            distances.append(learn_distance(sample, folds, resolved, budget.steps, progress))
         for name in plain_metrics:
             progress.advance(0.1)
-            encoder = scaled_encoder(data.columns, data.column_order, data.values, name)
+            encoder = scaled_encoder(data.columns, data.values, name, data.column_order)
             distances.append(LearnedDistance(encoder, [(encoder, fold) for fold in _joined(folds)]))
-        tunings = [tune(data, d, k, budget.k, options.weights, options.n_jobs) for d in distances]
+        tunings = [tune(data, distance, options, budget.k) for distance in distances]
     losses = [tuning.loss for tuning in tunings]
     if learning:
         losses[0] *= _WORTH_LEARNING

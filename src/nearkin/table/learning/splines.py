@@ -1,5 +1,6 @@
 """Choose the knots of each feature's linear spline, and locate the rows among them."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from nearkin.arrays import Array, Floats, Integers, Longs, Singles
 from nearkin.table.columns.encoder import make_features, table_size
 from nearkin.table.columns.features import Feature, Interpolation, evenly_picked
-from nearkin.table.learning.learning_set import LearningSet
+from nearkin.table.learning.folds import LearningSet
 
 _LARGEST_SCORE = 5.0  # z-scores are clipped here, so that one wild value does not set the scale
 _REGION = 60  # degrees from the central meridian, within which a place needs only two axes
@@ -56,9 +57,7 @@ def locate_rows(data: LearningSet, known: Longs | slice = slice(None)) -> Spline
     """
     values = data.values[known]
     intervals = int(np.clip(len(values) ** 0.5 / 2, 12, 40))
-    features = make_features(
-        data.columns, data.column_order, values, lambda x: _knots(x, intervals)
-    )
+    features = make_features(data.columns, data.column_order, values, partial(_knots, intervals))
     features = [feature for feature in features if not _is_redundant(feature, values)]
     slots = np.empty((len(data.values), len(features)), np.int32)
     fractions = np.empty(slots.shape, np.float32)
@@ -77,7 +76,7 @@ def _is_redundant(feature: Feature, values: Floats) -> bool:
     return not (np.abs(values[:, feature.column] - feature.meridian) > _REGION).any()
 
 
-def _knots(numbers: Floats, intervals: int) -> Floats:
+def _knots(intervals: int, numbers: Floats) -> Floats:
     """Return even quantiles, and the outer percentiles, which fence wild values off."""
     ordered = np.sort(numbers)
     values = np.unique(ordered)

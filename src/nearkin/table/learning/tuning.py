@@ -14,10 +14,9 @@ from nearkin.neighbors.groups import nearest_outside
 from nearkin.search import Index
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.learning.fold_models import LearnedDistance
-from nearkin.table.learning.learning_set import LearningSet
+from nearkin.table.learning.folds import LearningOptions, LearningSet
 from nearkin.table.model.conformal import Calibration
 from nearkin.table.model.vote_rule import Falloff, Tuning, VoteRule, local_spread, weighted_mean
-from nearkin.voting import Weighting
 
 _KS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 140)  # geometric, as the loss flattens with k
 _PENALTY = 2.5  # L2, against the summed loss, so that few held-out rows cannot move a setting far
@@ -75,19 +74,15 @@ class _HeldOutVote:
 
 
 def tune(
-    data: LearningSet,
-    learned: LearnedDistance,
-    k: int | None,
-    highest_k: int,
-    weighting: Weighting,
-    n_jobs: int | None,
+    data: LearningSet, learned: LearnedDistance, options: LearningOptions, highest_k: int
 ) -> Tuning:
     """Choose whichever of k and the weighting the user left open, and calibrate the result."""
-    vote = _HeldOutVote(data, learned, k or highest_k, n_jobs)
+    k = None if options.n_neighbors in (None, "auto") else int(options.n_neighbors)
+    vote = _HeldOutVote(data, learned, k or highest_k, options.n_jobs)
     most = min(k or highest_k, vote.width)
     ks = [*(each for each in _KS if each < most), most]
-    rule = VoteRule(most, weighting, 0.1, learned.adjustment, learned.logarithm)
-    if k is None and weighting != "auto":
+    rule = VoteRule(most, options.weights, 0.1, learned.adjustment, learned.logarithm)
+    if k is None and options.weights != "auto":
         rule = min((rule._replace(k=each) for each in ks), key=vote.loss)
     rule = _optimize(vote, rule, learned=learned.encoder.learned)
     losses = np.array([vote.loss(rule._replace(k=each)) for each in ks])
@@ -99,9 +94,8 @@ def tune(
         predictions, adjusted = vote.values(rule)
         spreads = local_spread(vote.weights(rule), (adjusted - predictions[:, None]) ** 2)
         calibration = Calibration.of_errors(np.abs(predictions - vote.truth), spreads, vote.unit)
-    return Tuning(
-        rule._replace(k=k or rule.k), np.array([*ks[:-1], k or most]), losses, calibration
-    )
+    ks[-1] = k or most  # a k that was asked for stands, even if the folds had fewer voters
+    return Tuning(rule._replace(k=k or rule.k), np.array(ks), losses, calibration)
 
 
 def _search_folds(
@@ -165,9 +159,8 @@ def _optimize(vote: _HeldOutVote, start: VoteRule, *, learned: bool) -> VoteRule
             rule = rule._replace(weighting=falloff)
         return rule
 
-    bounds = [
-        (-2.0, 1.5) if vote.classes else (-3 * start.adjustment, 3 * (1.2 - start.adjustment))
-    ]
+    adjustment_bounds = -3 * start.adjustment, 3 * (1.2 - start.adjustment)  # from 0 to 1.2
+    bounds = [(-2.0, 1.5) if vote.classes else adjustment_bounds]
     if start.weighting == "auto":
         bounds += [(-3.0, 3.0), (0.0, 4.0)]
     result = optimize.minimize(

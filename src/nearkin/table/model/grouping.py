@@ -29,10 +29,8 @@ class Grouping(NamedTuple):
 
 def with_groups_and_times(rows: Rows, groups: Any, time: Any) -> Rows:
     """Attach what `fit` was given: column names, arrays or None."""
-    frame = rows.frame
-    return rows._replace(
-        groups=_by_row(groups, frame, "groups"), times=_by_row(time, frame, "time")
-    )
+    groups = _by_row(groups, rows.frame, "groups")
+    return rows._replace(groups=groups, times=_by_row(time, rows.frame, "time"))
 
 
 def grouped_table(
@@ -81,7 +79,7 @@ def is_incomplete(given: pd.Series | None) -> bool:
     return given is not None and given.name is None and bool(given.hasnans)
 
 
-def continued_groups_and_times(rows: Rows, more: Rows, groups: Any, time: Any) -> tuple[Rows, Rows]:
+def continue_groups_and_times(rows: Rows, more: Rows, groups: Any, time: Any) -> tuple[Rows, Rows]:
     """Return the stored rows and some added ones, with the groups and times of both."""
     old_groups, new_groups = _continued(rows.groups, groups, rows.frame, more.frame, "groups")
     old_times, new_times = _continued(rows.times, time, rows.frame, more.frame, "time")
@@ -93,10 +91,8 @@ def continued_groups_and_times(rows: Rows, more: Rows, groups: Any, time: Any) -
         old, new = (_time_column(each).kind for each in (old_times, new_times))
         if old != new:
             raise ValueError(f"Each stored row's time is a {old}, but the added rows give a {new}.")
-    return (
-        rows._replace(groups=old_groups, times=old_times),
-        more._replace(groups=new_groups, times=new_times),
-    )
+    stored = rows._replace(groups=old_groups, times=old_times)
+    return stored, more._replace(groups=new_groups, times=new_times)
 
 
 def _continued(
@@ -156,9 +152,8 @@ def group_rows(table: StoredTable) -> Grouping:
     }
     ranked = list(identifiers)
     if len(ranked) > 1:
-        ranked.sort(
-            key=lambda name: (-_intraclass_correlation(identifiers[name], targets), str(name))
-        )
+        alike = {name: _intraclass_correlation(identifiers[name], targets) for name in ranked}
+        ranked.sort(key=lambda name: (-alike[name], str(name)))
     for name in ranked:
         if (joined := _linked_further(numbers, identifiers[name])) is not None:
             numbers = joined

@@ -21,6 +21,13 @@ _TIED = 1e-9  # distances with this relative difference differ only by rounding
 _BLOCK_VALUES = 1 << 19  # neighbours in one batch, which bounds each array at 4 MB
 
 
+class Hardware(NamedTuple):
+    """Where a model's searches run."""
+
+    n_jobs: int | None
+    device: str
+
+
 class Voters(NamedTuple):
     """Some queries' nearest unique rows."""
 
@@ -40,12 +47,7 @@ class TrainingSet:
     """
 
     def __init__(
-        self,
-        values: Floats,
-        encoder: Encoder,
-        labels: Longs | None,
-        n_jobs: int | None,
-        device: str,
+        self, values: Floats, encoder: Encoder, labels: Longs | None, on: Hardware
     ) -> None:
         self.values = values
         self.encoder = encoder
@@ -56,7 +58,7 @@ class TrainingSet:
         self.counts = self.uniques.sizes()
         self.first_rows = self.uniques.firsts()  # the stored row behind each row of the index
         points, self.baselines = encoder.encode(values[self.first_rows])
-        self.index = Index(points, encoder.metric, n_jobs=n_jobs, device=device)
+        self.index = Index(points, encoder.metric, n_jobs=on.n_jobs, device=on.device)
 
     def rows_of(self, uniques: Longs) -> tuple[Longs, Longs]:
         """Return the rows of some unique rows, and for each which of those it belongs to."""
@@ -83,10 +85,9 @@ class TrainingSet:
                     counts = self.counts[found]
                 else:
                     distances, found, counts = held_out.take(queries).search(points[queries], width)
-                voters = Voters(
-                    queries, distances, found, counts, *_share_ties(distances, counts, k)
-                )
-                done = (voters.memberships[:, -1] == 0) | (width == len(self.counts))
+                memberships, bandwidths = _share_ties(distances, counts, k)
+                voters = Voters(queries, distances, found, counts, memberships, bandwidths)
+                done = (memberships[:, -1] == 0) | (width == len(self.counts))
                 unfinished.append(queries[~done])
                 if done.any():
                     yield voters if done.all() else Voters._make(field[done] for field in voters)

@@ -10,7 +10,7 @@ from nearkin.arrays import Array, Floats, Longs
 from nearkin.parallel import block_slices
 from nearkin.search import top_k_order
 from nearkin.table.columns.encoder import Encoder
-from nearkin.table.model.training_set import HeldOut, TrainingSet, Voters
+from nearkin.table.model.training_set import Hardware, HeldOut, TrainingSet, Voters
 from nearkin.table.model.vote_rule import VoteRule, local_spread, weighted_mean
 from nearkin.table.ordering import are_classes
 
@@ -159,18 +159,12 @@ class ValueVote(Vote):
 
 
 def make_vote(
-    values: Floats,
-    encoder: Encoder,
-    rule: VoteRule,
-    targets: Array,
-    weights: Floats,
-    n_jobs: int | None,
-    device: str,
+    values: Floats, encoder: Encoder, rule: VoteRule, targets: Array, weights: Floats, on: Hardware
 ) -> Vote:
     """Index the rows for a vote on their targets, which are class numbers or floats."""
     labels = targets if are_classes(targets) else np.zeros(len(values), np.int64)
     kind = ClassVote if are_classes(targets) else ValueVote
-    return kind(TrainingSet(values, encoder, labels, n_jobs, device), rule, targets, weights)
+    return kind(TrainingSet(values, encoder, labels, on), rule, targets, weights)
 
 
 class RowVotes(NamedTuple):

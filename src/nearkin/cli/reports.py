@@ -1,14 +1,15 @@
-"""`nearkin evaluate`."""
+"""`nearkin evaluate` and `explore`: the commands that score a model on held-out rows."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from nearkin.cli import options
-from nearkin.cli.options import InputOptions, ModelOptions, check_apart, show
+from nearkin.cli.options import InputOptions, ModelOptions, TableFile, check_apart, say, show
 from nearkin.files.text import printable
 from nearkin.table.evaluation import wording
 
@@ -16,7 +17,7 @@ _MOST_COLUMNS, _MOST_CLASSES, _WIDEST_CELL = 10, 12, 30  # to fit a screen; --js
 
 
 def evaluate(
-    table: options.TableFile,
+    table: TableFile,
     learning: ModelOptions,
     reading: InputOptions,
     test: Annotated[str | None, Option(metavar="FILE", help="Score on this table.")] = None,
@@ -68,8 +69,9 @@ def _grid(corner: str, rows: dict[Any, dict[Any, Any]]) -> list[str]:
     grid = table.Table(table.Column(cell(corner)), *headers, box=None, pad_edge=False)
     for name, row in rows.items():
         grid.add_row(cell(name), *map(cell, row.values()))
-    rendered = console.Console(width=10_000).render_lines(grid, pad=False)  # so that nothing wraps
-    return ["", *("".join(segment.text for segment in line) for line in rendered)]
+    screen = console.Console(width=10_000, height=10_000)  # not the terminal's, so nothing wraps
+    lines = screen.render_lines(grid, pad=False)
+    return ["", *("".join(segment.text for segment in line) for line in lines)]
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
@@ -98,3 +100,39 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     ]
     if notes:
         yield from ("", *notes)
+
+
+def explore(
+    learning: ModelOptions,
+    reading: InputOptions,
+    table: Annotated[
+        str | None, Argument(metavar="[TABLE]", help="By default, a small set for teaching.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="The page to write. By default, a new explore.html."),
+    ] = None,
+    folds: options.Folds = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Write an interactive page, which needs no network and holds the table's rows.
+
+    Example: nearkin explore examples/penguins.csv --target species -o page.html
+    """
+    from nearkin.cli import models, tables
+    from nearkin.explore import Explorer
+
+    path = output or Path("explore.html")
+    if output is None and path.exists():
+        raise ValueError(f"{path} already exists. Name the page to write with -o.")
+    check_apart(path, table)
+    options.check_text_output(path, "The page is no table. Write it to .html.")
+    if table is None:
+        page = Explorer()
+    else:
+        model, X, y, groups, time, dropped = models.unfitted(tables.read(table, reading), learning)
+        splitting = {"groups": groups, "time": time, "folds": folds, "seed": seed}
+        page = Explorer(X.join(y), y.name, model, show=learning.show or (), **splitting)
+        models.say_left_out(model, dropped)
+    page.save(path)
+    say(f"Wrote {path}. Open it in a browser.")
