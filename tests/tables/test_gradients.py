@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin.kernels import learning as kernels
 from nearkin.table.columns.kinds import in_use
@@ -76,6 +76,29 @@ def test_the_soft_vote_and_its_derivatives_match_a_naive_vote(rng, classifying):
     assert_allclose(found.extra_means, naive_means(squares, extras), atol=5e-3)
     assert_allclose(pairs.T, list(map(naive_derivatives, np.eye(50))), rtol=0.03, atol=3e-4)
     assert_allclose(found.mismatch_gradients.T, list(map(naive_derivatives, differ)), atol=2e-3)
+
+
+@pytest.mark.parametrize("count", [19, 24, 32, 48])
+def test_the_soft_vote_does_not_depend_on_where_its_arrays_are(rng, count):
+    """With an input just before the pairs, a scalar loop would sum in another order."""
+    points = rng.normal(size=(count, 3)).astype(np.float32)
+    targets, weights = rng.random((2, count), np.float32)
+    levels, groups = np.empty((0, count), np.int32), np.arange(count, dtype=np.int32)
+    rows = kernels.VoteRows((points**2).sum(axis=1), levels, groups, targets)
+
+    def means(pairs, weights):
+        pairs[:] = points @ points.T
+        found = kernels.SoftVotes(*(np.empty(n, np.float32) for n in (count, count, (count, 0))))
+        scratch, mismatches = np.empty((2, count), np.float32), np.empty(0, np.float32)
+        kernels.soft_vote(pairs, rows, rows, weights, targets, mismatches, False, scratch, found)
+        return found.means
+
+    # Lay the weights directly before an allocation of the same layout.
+    pairs = kernels.empty_pairs(count, count)
+    offset = (pairs.ctypes.data - pairs.base.ctypes.data) // 4
+    together = np.r_[weights, np.zeros(pairs.base.size, np.float32)]
+    moved = together[count + offset :][: count * count].reshape(count, count)
+    assert_array_equal(means(moved, together[:count]), means(pairs, weights))
 
 
 def test_the_spline_gradient_is_the_transpose_of_the_spline(rng):

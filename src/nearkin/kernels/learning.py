@@ -32,6 +32,18 @@ class SoftVotes(NamedTuple):
     mismatch_gradients: Singles  # queries x categories
 
 
+def empty_pairs(queries: int, neighbors: int) -> Singles:
+    """Allocate the `pairs` of `soft_vote`, with a kilobyte to spare at each end.
+
+    LLVM guards a vectorised loop with a test that what it writes is a few vectors away from what
+    it reads, and otherwise runs a scalar loop, which sums in another order. Without the margin, a
+    small table's fit would depend on where its arrays happened to be allocated.
+    """
+    margin = 256
+    padded = np.empty(queries * neighbors + 2 * margin, np.float32)
+    return padded[margin:-margin].reshape(queries, neighbors)
+
+
 @inline
 def _exp_of_minus(distance: np.float32) -> np.float32:
     """Return `(1 - distance / 256) ** 256`, which is nearly `exp(-distance)` and vectorises.

@@ -131,7 +131,8 @@ class Objective:
         adjustment = float(at.adjustment[0])
         p, q = self._points(scaled, queries), self._points(scaled, neighbors)
         targets, target_gradients = self._shifted(neighbors, neighbors.targets, -adjustment)
-        pairs = p @ q.T  # the kernel overwrites these dot products with G
+        pairs = kernels.empty_pairs(len(p), len(q))
+        np.matmul(p, q.T, out=pairs)  # the kernel overwrites these dot products with G
         shapes = len(p), len(p), (len(p), len(at.mismatches))
         votes = kernels.SoftVotes._make(np.empty(shape, np.float32) for shape in shapes)
         kernels.soft_vote(

@@ -34,10 +34,11 @@ class _HeldOutVote:
         self.classes = data.classes
         self.truth = data.targets[queries]
         self.query_weights = data.weights[queries]
-        self.range = data.targets.min(), data.targets.max()
+        self.lowest = data.targets.min()
         self.unit = 1.0 if self.classes else float(data.targets.std()) or 1.0
         targets = data.targets[rows]
         self.targets = targets == self.truth[:, None] if self.classes else targets
+        self.room = self.lowest - targets, data.targets.max() - targets  # to shift down, and up
         sample_weights = data.weights[rows] / data.repeats[rows]
         self.sample_weights = np.maximum(sample_weights, 1e-30).astype(np.float32)
 
@@ -55,10 +56,9 @@ class _HeldOutVote:
 
     def values(self, rule: VoteRule) -> tuple[Floats, Floats]:
         """Return each held-out row's predicted value, and its neighbours' adjusted targets."""
-        low, high = self.range
         targets, gaps = self.targets[:, : rule.k], self.baseline_gaps[:, : rule.k]
-        adjusted = targets + rule.shifts(targets, gaps, low - targets, high - targets)
-        return weighted_mean(self.weights(rule), adjusted, origin=low), adjusted
+        adjusted = targets + rule.shifts(targets, gaps, *(each[:, : rule.k] for each in self.room))
+        return weighted_mean(self.weights(rule), adjusted, origin=self.lowest), adjusted
 
     def loss(self, rule: VoteRule) -> float:
         """Return the log loss, or the root mean squared error."""
