@@ -38,7 +38,7 @@ def add(
     new: options.NewFile,
     reading: InputOptions,
     target: Annotated[
-        list[str] | None, options.one_column("Needed for a model saved from Python.")
+        options.Repeated, options.one_column("Needed for a model saved from Python.")
     ] = None,
     output: Destination = None,
 ) -> None:
@@ -50,7 +50,11 @@ def add(
 
     options.check_model_output(output or model_file, new)
     with models.updating(model_file, output) as model:
-        if (name := target[0] if target else model.source_ and model.source_.target) is None:
+        if target:
+            name = target[0]
+        elif model.source_:
+            name = model.source_.target
+        else:
             raise ValueError(f"{model_file} does not name its target. Give it with --target.")
         (table,) = tables.read_new(model, new, reading, whole=True, target=name)
         X, y = models.labelled_for(model, table, name)
