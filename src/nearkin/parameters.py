@@ -70,12 +70,6 @@ RULES = {
 }
 
 
-def store_parameters(arguments: dict[str, Any]) -> None:
-    """Keep a constructor's `locals()` on its `self`, unchanged, as scikit-learn's contract asks."""
-    given = dict(arguments)
-    vars(given.pop("self")).update(given)
-
-
 def check_parameters(estimator: object, **own_rules: Rule) -> None:
     """Refuse a parameter that breaks its rule. The search checks those that have none here."""
     rules = RULES | own_rules

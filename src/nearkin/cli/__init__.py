@@ -6,19 +6,8 @@ import warnings
 
 import typer
 
-from nearkin.cli import (
-    audit,
-    evaluate,
-    explain,
-    explore,
-    fit,
-    grow,
-    impute,
-    outliers,
-    predict,
-    similar,
-)
-from nearkin.cli.options import say, with_groups
+from nearkin.cli import model_file, predictions, reports, unsupervised
+from nearkin.cli.options import say, with_option_groups
 
 app = typer.Typer(
     help="Predict from a table by its most similar rows, and show them.",
@@ -27,19 +16,19 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    evaluate.evaluate,
-    fit.fit,
-    predict.predict,
-    explain.explain,
-    similar.similar,
-    impute.impute,
-    outliers.outliers,
-    audit.audit,
-    grow.add,
-    grow.remove,
-    explore.explore,
+    reports.evaluate,
+    model_file.fit,
+    predictions.predict,
+    predictions.explain,
+    unsupervised.similar,
+    unsupervised.impute,
+    unsupervised.outliers,
+    predictions.audit,
+    model_file.add,
+    model_file.remove,
+    reports.explore,
 ):
-    app.command()(with_groups(_command))
+    app.command()(with_option_groups(_command))
 
 
 def main() -> None:

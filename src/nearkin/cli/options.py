@@ -15,10 +15,17 @@ from typer import Argument, BadParameter, Option
 from nearkin.files.options import Options
 from nearkin.files.text import printable
 
+_NAMED_DELIMITERS: dict[str | None, str] = {"tab": "\t", r"\t": "\t", "space": " "}
+_TABLE_SUFFIXES = ".csv .tsv .xlsx .xls .ods .parquet .feather .arrow .gz .zip"
 
-class Task(StrEnum):
+
+class PredictionTask(StrEnum):
     classification = "classification"
     regression = "regression"
+
+
+def repeatable(metavar: str, help_text: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=f"{help_text} Repeatable.")
 
 
 TableFile = Annotated[str, Argument(metavar="TABLE", help="A table file, or - for standard input.")]
@@ -27,16 +34,11 @@ ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `nearkin
 SourceFile = Annotated[
     str, Argument(metavar="TABLE_OR_MODEL", help="A table to learn from, or a model file.")
 ]
-Lines = Annotated[
-    list[int] | None, Option("--row", metavar="LINE", help="Only the row on this line. Repeatable.")
-]
-Ignored = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
-]
-Used = Annotated[
-    list[str] | None,
-    Option(metavar="COLUMN", help="Use a column that would be left out. Repeatable."),
-]
+Repeated = list[str] | None  # the values of an option that may be given several times
+Lines = Annotated[list[int] | None, repeatable("LINE", "Only the row on this line.", "--row")]
+Ignored = Annotated[Repeated, repeatable("COLUMN", "Leave a column out.")]
+Used = Annotated[Repeated, repeatable("COLUMN", "Use a column that would be left out.")]
+Top = Annotated[int | None, Option(min=1, help="Write only this many rows.")]
 Folds = Annotated[
     int | None,
     Option(min=1, help="Cross-validate in this many folds. 1 holds out a quarter of the rows."),
@@ -53,7 +55,7 @@ def say(message: str) -> None:
 def one_column(help_text: str) -> Any:
     """Return an option that names one column. Parsed as a list, so that a second is refused."""
 
-    def only_one(names: list[str] | None) -> list[str] | None:
+    def only_one(names: Repeated) -> Repeated:
         if names and len(set(names)) > 1:
             raise BadParameter(f"It takes one column, but got {names[0]!r} and {names[-1]!r}.")
         return names
@@ -62,26 +64,24 @@ def one_column(help_text: str) -> Any:
 
 
 @dataclasses.dataclass
-class Learning:
-    target: Annotated[list[str] | None, one_column("The column to predict.")] = None
-    task: Annotated[Task | None, Option(help="Overrule the task inferred from the target.")] = None
-    group: Annotated[
-        list[str] | None, one_column("Hold out the rows of each customer, say, together.")
+class ModelOptions:
+    target: Annotated[Repeated, one_column("The column to predict.")] = None
+    task: Annotated[
+        PredictionTask | None, Option(help="Overrule the task inferred from the target.")
     ] = None
-    time: Annotated[list[str] | None, one_column("Predict later rows from earlier ones.")] = None
+    group: Annotated[Repeated, one_column("Hold out the rows of each customer, say, together.")] = (
+        None
+    )
+    time: Annotated[Repeated, one_column("Predict later rows from earlier ones.")] = None
     ignore: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Keep a column out of the model altogether. Repeatable."),
+        Repeated, repeatable("COLUMN", "Keep a column out of the model altogether.")
     ] = None
-    show: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Store a column only to label the rows. Repeatable."),
-    ] = None
+    show: Annotated[Repeated, repeatable("COLUMN", "Store a column only to label the rows.")] = None
     use: Used = None
 
 
 @dataclasses.dataclass
-class Input:
+class InputOptions:
     no_header: Annotated[bool, Option("--no-header", help="The file has no column names.")] = False
     header_line: Annotated[int | None, Option(min=1, help="The line that the names are on.")] = None
     sheet: Annotated[str | None, Option(help="A workbook's sheet: its name or number.")] = None
@@ -89,24 +89,16 @@ class Input:
     delimiter: Annotated[str | None, Option(help="One character, tab or space.")] = None
     decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None
     dates: Annotated[str | None, Option(metavar="dmy|mdy|ymd", help="The order in dates.")] = None
-    missing: Annotated[
-        list[str] | None, Option(metavar="VALUE", help="A value that means missing. Repeatable.")
-    ] = None
-    text: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Read a column as text. Repeatable.")
-    ] = None
-    number: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Read a column as numbers. Repeatable.")
-    ] = None
+    missing: Annotated[Repeated, repeatable("VALUE", "A value that means missing.")] = None
+    text: Annotated[Repeated, repeatable("COLUMN", "Read a column as text.")] = None
+    number: Annotated[Repeated, repeatable("COLUMN", "Read a column as numbers.")] = None
 
     def options(self) -> Options:
         return Options(
             header=self.header_line or not self.no_header,
             sheet=self.sheet,
             encoding=self.encoding,
-            delimiter={"tab": "\t", r"\t": "\t", "space": " "}.get(
-                self.delimiter or "", self.delimiter
-            ),
+            delimiter=_NAMED_DELIMITERS.get(self.delimiter, self.delimiter),
             decimal=self.decimal,
             dates=self.dates,
             missing=self.missing or (),
@@ -116,7 +108,7 @@ class Input:
 
 
 @dataclasses.dataclass
-class Output:
+class OutputOptions:
     output: Annotated[
         Path | None,
         Option(
@@ -133,7 +125,7 @@ class Output:
         """None stands for standard output."""
         return None if str(self.output) == "-" else self.output
 
-    def check(self, *inputs: Any) -> None:
+    def check(self, *inputs: str | None) -> None:
         """Refuse a bad destination before the work, not after it."""
         from nearkin.files.writing import format_of
 
@@ -160,9 +152,8 @@ def show(text: str, output: Path | None) -> None:
     if output is None:
         print(text)
         return
-    check_text_output(
-        output, "This result is no table. Write it to .txt or, with --json, to .json."
-    )
+    message = "This result is no table. Write it to .txt or, with --json, to .json."
+    check_text_output(output, message)
     with replacing(output) as file:
         file.write(f"{text}\n".encode())
 
@@ -177,7 +168,7 @@ def check_text_output(output: Path, message: str) -> None:
         raise ValueError(f"{output} is a model file. Write to another file.")
 
 
-def check_model_output(output: Path, *inputs: Any) -> None:
+def check_model_output(output: Path, *inputs: str | None) -> None:
     """Refuse to write a model over anything but another model."""
     from nearkin.files.archive import is_archive
 
@@ -190,41 +181,35 @@ def check_model_output(output: Path, *inputs: Any) -> None:
 
 
 def _names_a_table(path: Path) -> bool:
-    workbooks, columnar = (".xlsx", ".xls", ".ods"), (".parquet", ".feather", ".arrow")
-    return path.suffix.lower() in (".csv", ".tsv", *workbooks, *columnar, ".gz", ".zip")
+    return path.suffix.lower() in _TABLE_SUFFIXES.split()
 
 
-def check_apart(output: Path, *inputs: Any) -> None:
+def check_apart(output: Path, *inputs: str | None) -> None:
     for given in filter(None, inputs):
         known = os.fstat(0) if given == "-" else os.stat(given)
         if output.exists() and os.path.samestat(output.stat(), known):
             raise ValueError(f"{output} is also an input. Write to another file.")
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of a group, and hand the command the group as one argument."""
-    given = inspect.signature(command).parameters
-    groups = {
-        name: p.annotation for name, p in given.items() if p.annotation in (Learning, Input, Output)
-    }
-    parameters = [
-        parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for name, own in given.items()
-        for parameter in (
-            inspect.signature(groups[name]).parameters.values() if name in groups else [own]
-        )
-    ]
+    parameters: list[inspect.Parameter] = []
+    groups = {}
+    for name, own in inspect.signature(command).parameters.items():
+        if own.annotation in (ModelOptions, InputOptions, OutputOptions):
+            groups[name] = own.annotation
+            parameters += inspect.signature(own.annotation).parameters.values()
+        else:
+            parameters.append(own)
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
 
     @functools.wraps(command)
     def call(**arguments: Any) -> None:
-        gathered = {
-            name: group(
-                **{field.name: arguments.pop(field.name) for field in dataclasses.fields(group)}
-            )
-            for name, group in groups.items()
-        }
+        for name, group in groups.items():
+            values = [arguments.pop(field.name) for field in dataclasses.fields(group)]
+            arguments[name] = group(*values)
         try:
-            command(**arguments, **gathered)
+            command(**arguments)
             sys.stdout.flush()
         except BrokenPipeError:  # the reader has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -45,7 +45,7 @@ class Density(NamedTuple):
     """What the factor needs to know about each training row."""
 
     k_distances: Floats
-    spacings: Floats  # the mean reachability distances, 1 / lrd
+    mean_reachabilities: Floats  # 1 / lrd
 
     @classmethod
     def of(cls, index: AnyIndex, found: Neighbors) -> "Density":
@@ -56,7 +56,7 @@ class Density(NamedTuple):
     def factors(self, found: Neighbors) -> Floats:
         """Return the outlier factor of each query with these neighbours."""
         own = _mean_reachability(self.k_distances, found)
-        return (own[:, None] / self.spacings[found.indices]).mean(axis=1)
+        return (own[:, None] / self.mean_reachabilities[found.indices]).mean(axis=1)
 
 
 def _mean_reachability(k_distances: Floats, found: Neighbors) -> Floats:

@@ -6,17 +6,17 @@ values give.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
+from nearkin.arrays import Floats, Longs, Mask
 from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.search import LARGEST_VALUE
 from nearkin.table.columns.cells import (
-    Mask,
     as_numbers,
     as_seconds,
     as_timestamps,
@@ -27,12 +27,11 @@ from nearkin.table.columns.cells import (
     without_type,
 )
 from nearkin.table.columns.features import PLACE_AXES, Feature
-from nearkin.table.columns.written import Written
+from nearkin.table.columns.text import TextCells
 from nearkin.table.frames import listed
-from nearkin.voting import Floats, Longs
 
 AS_ASKED = "as asked"
-FEWEST_TO_JUDGE = 10  # cells, or distinct values, from which to tell what a column is
+FEWEST_TO_JUDGE = 10  # cells or distinct values; a pattern in fewer may well be an accident
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,6 @@ class Column:
     kind: ClassVar[str]
 
 
-@dataclass(frozen=True)
 class Ignored(Column):
     """Kept for display, but no part of the distance."""
 
@@ -58,21 +56,18 @@ class Constant(Ignored):
     note: str = "constant"
 
 
-@dataclass(frozen=True)
 class Groups(Column):
     """Says which rows belong together, such as one customer's. It is no feature."""
 
     kind = "groups"
 
 
-@dataclass(frozen=True)
 class IgnoredGroups(Groups):
     """A repeating identifier that the user ignores. Its rows belong together all the same."""
 
     kind = "ignored"
 
 
-@dataclass(frozen=True)
 class UsedColumn(Column):
     """A column that is part of the distance."""
 
@@ -91,7 +86,7 @@ class UsedColumn(Column):
         """Spell a value for people."""
         return number_text(value)
 
-    def following(self, cells: pd.Series) -> Self:
+    def updated_for(self, cells: pd.Series) -> Self:
         """Return the column for these stored cells, after rows were added or removed."""
         return self
 
@@ -103,21 +98,21 @@ class Quantity(UsedColumn):
     from_text: bool = False  # whether its training cells were text, where odd ones are expected
     strict: bool = False  # whether text that cannot be read is an error instead
     schema: ColumnSchema | None = None  # how text is written; if None, as Python writes it
+    schema_kind: ClassVar[str] = "number"  # what the file reader calls such a column
 
     def parse(self, cells: pd.Series) -> Floats:
-        raise NotImplementedError
-
-    def _parsed(self, cells: pd.Series, parser: Callable[[pd.Series], Floats]) -> Floats:
-        """Read text under the schema, and all else with the `parser`."""
+        """Return each cell's amount, or NaN. Text is read under the schema, if there is one."""
+        parser = as_seconds if self.schema_kind == "duration" else as_numbers
         if self.schema is None or cells.dtype.kind in "biufm":
             return parser(cells)
-        return Written.of(cells).read(self.schema, parser)
+        return TextCells.of(cells).read(self.schema, parser)
 
     def read(self, cells: pd.Series) -> Floats:
         values = self.parse(cells)
         if (huge := np.abs(values) > LARGEST_VALUE).any():
             raise self._error(cells, huge, "infinite or too large")
-        if self.from_text or cells.dtype.kind in "biuf" or not (unread := np.isnan(values)).any():
+        unread = np.isnan(values)
+        if self.from_text or cells.dtype.kind in "biuf" or not unread.any():
             return values
         unread[unread] = ~is_blank(cells[unread])
         wrong_column = unread.sum() >= FEWEST_TO_JUDGE and np.isnan(values).all()
@@ -127,7 +122,7 @@ class Quantity(UsedColumn):
             raise self._error(cells, unread, f"not a {self.kind}")
         return values
 
-    def following(self, cells: pd.Series) -> Self:
+    def updated_for(self, cells: pd.Series) -> Self:
         return replace(self, note=self._text_note(cells)) if self.from_text else self
 
     def _text_note(self, cells: pd.Series) -> str:
@@ -143,21 +138,16 @@ class Quantity(UsedColumn):
         )
 
 
-@dataclass(frozen=True)
 class Number(Quantity):
     kind = "number"
-
-    def parse(self, cells: pd.Series) -> Floats:
-        return self._parsed(cells, as_numbers)
 
     def as_cells(self, values: Floats, stored: pd.Series) -> Floats:
         """Undo `read`, for numbers that are to stand among the `stored` cells."""
         return values
 
 
-@dataclass(frozen=True)
-class Boolean(Number):
-    kind = "boolean"
+class BooleanColumn(Number):
+    kind = schema_kind = "boolean"
 
 
 @dataclass(frozen=True)
@@ -167,7 +157,6 @@ class Coordinate(Number):
     partner: Any = None
 
 
-@dataclass(frozen=True)
 class Latitude(Coordinate):
     kind = "latitude"
 
@@ -179,7 +168,7 @@ class Latitude(Coordinate):
 
 @dataclass(frozen=True)
 class Longitude(Coordinate):
-    """Values are within 180 degrees of a central meridian, so the date line splits no region."""
+    """Values are within 180 degrees of a central meridian, so the antimeridian splits no region."""
 
     kind = "longitude"
     meridian: float = 0.0
@@ -205,18 +194,13 @@ class Longitude(Coordinate):
         return number_text((value + 180) % 360 - 180 if abs(value) <= 360 else value)
 
 
-@dataclass(frozen=True)
 class Duration(Quantity):
-    kind = "duration"
-
-    def parse(self, cells: pd.Series) -> Floats:
-        return self._parsed(cells, as_seconds)
+    kind = schema_kind = "duration"
 
     def text(self, value: float) -> str:
         return str(pd.Timedelta(int(value), "s")).removeprefix("0 days ")
 
 
-@dataclass(frozen=True)
 class TimeOfDay(Duration):
     kind = "time"
 
@@ -225,14 +209,14 @@ class TimeOfDay(Duration):
 class Date(Quantity):
     """Dates, timestamps or periods, as seconds since 1970."""
 
-    kind = "date"
+    kind = schema_kind = "date"
     zoned: bool | None = None  # whether its times have a zone; if unknown, either is taken
 
     def timestamps(self, cells: pd.Series) -> tuple[Floats, Mask]:
         """Return seconds since 1970, or NaN; and which cells have a time zone."""
         if self.schema is None or cells.dtype.kind == "M":
             return as_timestamps(cells)
-        return Written.of(cells).timestamps(self.schema)
+        return TextCells.of(cells).timestamps(self.schema)
 
     def parse(self, cells: pd.Series) -> Floats:
         seconds, zoned = self.timestamps(cells)
@@ -292,7 +276,6 @@ class Levelled(UsedColumn):
         return {spelling(cell, self.cased) for cell in distinct(cells)[1]} | blank
 
 
-@dataclass(frozen=True)
 class Category(Levelled):
     """Levels in no order. Missing is the level "", and an unseen level has the value -1."""
 
@@ -304,7 +287,7 @@ class Category(Levelled):
     def features(self, positions: Mapping[Any, int]) -> list[Feature]:
         return [Feature(positions[self.name], "level")]
 
-    def following(self, cells: pd.Series) -> Self:
+    def updated_for(self, cells: pd.Series) -> Self:
         found = self.locate(cells)
         kept = [self.levels[position] for position in np.unique(found[found >= 0])]
         note = AS_ASKED if self.note.startswith(AS_ASKED) else ""
@@ -324,7 +307,6 @@ class Category(Levelled):
         return replace(self, note="; ".join(filter(None, [self.note, note])))
 
 
-@dataclass(frozen=True)
 class Ordered(Levelled):
     """Levels in an order. The value is the rank, and an unseen level is missing."""
 
@@ -334,7 +316,7 @@ class Ordered(Levelled):
         found = self.locate(cells)
         return np.where(found < 0, np.nan, found)
 
-    def following(self, cells: pd.Series) -> Self:
+    def updated_for(self, cells: pd.Series) -> Self:
         if unseen := sorted(self._spelled(cells[self.locate(cells) < 0]) - {""}):
             raise ValueError(
                 f"Column {self.name!r} has no place in its order for {listed(unseen)}. Fit again."
@@ -356,6 +338,6 @@ def read_columns(columns: Sequence[UsedColumn], frame: pd.DataFrame) -> Floats:
     if absent := [column.name for column in columns if column.name not in frame.columns]:
         raise ValueError(f"The table lacks these training columns: {listed(absent)}.")
     values = np.empty((len(columns), len(frame)))
-    for line, column in zip(values, columns, strict=True):
-        line[:] = column.read(frame[column.name])
+    for position, column in enumerate(columns):
+        values[position] = column.read(frame[column.name])
     return values.T

@@ -1,14 +1,13 @@
 """Split a table into rows to fit and rows to score, with no group on both sides."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.table.learning.folds import forward_starts
-from nearkin.voting import Floats, Longs
+from nearkin.arrays import Floats, Longs
+from nearkin.table.learning.folds import forward_folds
 
-_MOST_LOST = 0.25  # of the earlier rows, to keep the groups of later ones out of training
+_MOST_LOST = 0.25  # of the earlier rows; losing more would score a much weaker model
 
 
 class Split(NamedTuple):
@@ -16,9 +15,9 @@ class Split(NamedTuple):
     test: Longs
 
 
-def deal(groups: Longs, parts: int, seed: int, classes: Longs | None = None) -> Longs:
+def stratified_parts(groups: Longs, parts: int, seed: int, classes: Longs | None = None) -> Longs:
     """Give each row the number of a part, so that the parts are alike in size and in classes."""
-    _, firsts, numbers, sizes = np.unique(groups, True, True, True)
+    _, firsts, numbers, sizes = np.unique_all(groups)
     random = np.random.default_rng(seed)
     strata = np.zeros(len(sizes)) if classes is None else classes[firsts]
     order = np.lexsort((random.random(len(sizes)), -sizes, strata))
@@ -30,23 +29,18 @@ def random_splits(groups: Longs, folds: int, seed: int, classes: Longs | None) -
     count = int(groups.max()) + 1
     if folds > count:
         raise ValueError(f"{folds} folds need as many separate rows or groups; there are {count}.")
-    parts = deal(groups, min(4, count) if folds == 1 else folds, seed, classes)
-    return [
-        Split(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(folds)
-    ]
+    parts = stratified_parts(groups, min(4, count) if folds == 1 else folds, seed, classes)
+    tests = (parts == part for part in range(folds))
+    return [Split(np.flatnonzero(~test), np.flatnonzero(test)) for test in tests]
 
 
 def forward_splits(times: Floats, groups: Longs, folds: int, seed: int) -> list[Split]:
-    """Score the latest quarter from the rows before it; or each of some spans of the latest half.
+    """Score the latest quarter from the rows before it; or each of some periods of the latest half.
 
     Rows whose time is NaN are on neither side.
     """
-    shares = (0.75,) if folds == 1 else tuple(np.linspace(0.5, 1, folds, endpoint=False))
-    starts = forward_starts(times[~np.isnan(times)], shares)
-    return [
-        _apart(np.flatnonzero(times < a), np.flatnonzero((a <= times) & (times < b)), groups, seed)
-        for a, b in pairwise([*starts.tolist(), np.inf])
-    ]
+    shares = (0.75,) if folds == 1 else np.linspace(0.5, 1, folds, endpoint=False)
+    return [_apart(f.learning, f.held_out, groups, seed) for f in forward_folds(times, shares)]
 
 
 def _apart(earlier: Longs, later: Longs, groups: Longs, seed: int) -> Split:

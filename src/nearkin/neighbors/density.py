@@ -1,3 +1,0 @@
-"""The path by which `table/` imports `lof.Density`."""
-
-from nearkin.neighbors.lof import Density as Density
