@@ -163,7 +163,7 @@ def is_set(flag: Array) -> bool:
     return bool(flag[0])
 
 
-def call_pointer(address: int, array: Array, first: int, second: int) -> None:
+def call_pointer(array: Array, address: int, first: int, second: int) -> None:
     """Call the C function `void f(T *array, int64_t first, int64_t second)` at `address`."""
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
     signature(address)(array.ctypes.data, first, second)

@@ -43,7 +43,7 @@ class UserDistance(NamedTuple):
                 for column in range(columns):
                     value = read(panel.values, panel.start + lane + column * panel.column_step)
                     store(self.buffer, _HEADER + (lane + 1) * columns + column, value)
-            call_pointer(self.address, self.buffer, panel.size, columns)
+            call_pointer(self.buffer, self.address, panel.size, columns)
         return load(self.buffer, 1, panel.zeros)
 
     def point_distance(self, distance: float) -> float:

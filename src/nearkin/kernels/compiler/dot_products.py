@@ -9,7 +9,7 @@ from llvmlite import binding, ir
 from nearkin.kernels import simd
 from nearkin.kernels.compiler import vectors
 from nearkin.kernels.compiler.dispatch import CPU_FEATURES
-from nearkin.kernels.compiler.vectors import NumbaType, Value, call_external, lowers, shuffle
+from nearkin.kernels.compiler.vectors import Call, Value, call_external, lowers, shuffle
 from nearkin.kernels.registry import Processor
 
 _AVX512 = "avx512bw" in CPU_FEATURES
@@ -85,16 +85,10 @@ def _byte_differences(builder: Any, scores: Value, rows: Value, query: Value) ->
     return _by_register(builder, emit, scores, rows, query)
 
 
-def _lower(
-    instructions: Callable[..., Value], scores: NumbaType, rows: NumbaType, word: NumbaType
-) -> vectors.Lowering:
-    def emit(context: Any, builder: Any, totals: Value, codes: Value, query: Value) -> Value:
-        query = vectors.broadcast(context, builder, query, word, rows)
-        return instructions(builder, totals, codes, query)
-
-    return scores(scores, rows, word), emit
+def _emit(how: Callable[..., Value], call: Call, scores: Value, rows: Value, query: Value) -> Value:
+    return how(call.builder, scores, rows, call.as_vector(2, query, call.signature.args[1]))
 
 
-lowers(simd.add_short_products)(partial(_lower, _short_products))
-lowers(simd.add_byte_products)(partial(_lower, _byte_products))
-lowers(simd.subtract_byte_differences)(partial(_lower, _byte_differences))
+lowers(simd.add_short_products, lambda scores, *_: scores)(partial(_emit, _short_products))
+lowers(simd.add_byte_products, lambda scores, *_: scores)(partial(_emit, _byte_products))
+lowers(simd.subtract_byte_differences, lambda scores, *_: scores)(partial(_emit, _byte_differences))

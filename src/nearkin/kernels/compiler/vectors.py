@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -15,10 +15,8 @@ from nearkin.kernels import simd
 
 NumbaType: TypeAlias = Any
 Value: TypeAlias = Any  # an LLVM value
-# A signature, and a function `emit(context, builder, *values)` that returns the result's value.
-Lowering: TypeAlias = tuple[Any, Callable[..., Value]]
 
-INT32 = ir.IntType(32)
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
 
 
 class VectorType(types.Type):
@@ -37,26 +35,55 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.count))
 
 
-def lowers(primitive: Callable[..., Any], *, literals: bool = False) -> Callable[[Any], Any]:
-    """Implement a primitive by a function from its arguments' types to a `Lowering`.
+class Call(NamedTuple):
+    """One call of a primitive, for which code is being emitted."""
 
-    With `literals`, the type of a constant argument carries its value.
+    context: Any
+    builder: Any
+    signature: Any
+
+    @property
+    def result(self) -> Any:
+        """The LLVM type of the result."""
+        return self.context.get_value_type(self.signature.return_type)
+
+    def as_int64(self, number: int, value: Value) -> Value:
+        """Emit the `value` of argument `number`, widened."""
+        return self.context.cast(self.builder, value, self.signature.args[number], types.int64)
+
+    def as_vector(self, number: int, value: Value, to: VectorType) -> Value:
+        """Emit the `value` of argument `number` as a vector, repeating it if it is a scalar."""
+        kind = self.signature.args[number]
+        if isinstance(kind, VectorType):
+            return value
+        blank = self.context.get_value_type(to)(ir.Undefined)
+        scalar = self.context.cast(self.builder, value, kind, to.dtype)
+        first = self.builder.insert_element(blank, scalar, INT32(0))
+        return shuffle(self.builder, first, blank, [0] * to.count)
+
+
+def lowers(
+    primitive: Callable[..., Any], returns: Callable[..., NumbaType], *, literals: bool = False
+) -> Callable[[Any], Any]:
+    """Implement a primitive by a function from a `Call` and the arguments' values to its value.
+
+    `returns` gives the result's type from the arguments' types. With `literals`, the type of a
+    constant argument carries its value.
     """
 
-    def define(definition: Callable[..., Lowering]) -> Any:
-        class Typing(AbstractTemplate):
-            key = staticmethod(primitive)
-            prefer_literal = literals
+    class Typing(AbstractTemplate):
+        key = staticmethod(primitive)
+        prefer_literal = literals
 
-            def generic(self, arguments: Any, _keywords: Any) -> Any:
-                return definition(*arguments)[0]
+        def generic(self, kinds: Any, _keywords: Any) -> Any:
+            return returns(*kinds)(*kinds)
 
-        @lower_builtin(primitive, types.VarArg(types.Any))
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Value:
-            return definition(*signature.args)[1](context, builder, *values)
-
+    def define(emit: Callable[..., Value]) -> Any:
         infer_global(primitive, types.Function(Typing))
-        return definition
+        lower_builtin(primitive, types.VarArg(types.Any))(
+            lambda context, builder, sig, values: emit(Call(context, builder, sig), *values)
+        )
+        return emit
 
     return define
 
@@ -92,15 +119,6 @@ def concatenate(builder: Any, pieces: list[Value]) -> Value:
     return pieces[0]
 
 
-def broadcast(context: Any, builder: Any, value: Value, kind: NumbaType, to: VectorType) -> Value:
-    """Emit `value`, whose type is `kind`, as a vector, repeating it if it is a scalar."""
-    if isinstance(kind, VectorType):
-        return value
-    blank = context.get_value_type(to)(ir.Undefined)
-    first = builder.insert_element(blank, context.cast(builder, value, kind, to.dtype), INT32(0))
-    return shuffle(builder, first, blank, [0] * to.count)
-
-
 def _shared_vector_type(*kinds: NumbaType) -> Any:
     found = {kind for kind in kinds if isinstance(kind, VectorType)}
     return found.pop() if len(found) == 1 else None
@@ -119,8 +137,8 @@ def _binary(operation: Any, emit: Callable[..., Value], *, compares: bool = Fals
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Value:
         vector = _shared_vector_type(*signature.args)
-        pairs = zip(values, signature.args, strict=True)
-        operands = [broadcast(context, builder, value, kind, vector) for value, kind in pairs]
+        call = Call(context, builder, signature)
+        operands = [call.as_vector(number, value, vector) for number, value in enumerate(values)]
         return emit(builder, isinstance(vector.dtype, types.Float), *operands)
 
     for kinds in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
@@ -159,134 +177,104 @@ for _name, _symbol in _COMPARISONS.items():
     _binary(getattr(operator, _name), partial(_compare, _symbol), compares=True)
 
 
-@lowers(simd.splat, literals=True)
-def _splat(value: NumbaType, lanes: NumbaType) -> Lowering:
-    vector = VectorType(types.unliteral(value), lane_count(lanes))
-
-    def emit(context: Any, builder: Any, scalar: Value, _lanes: Value) -> Value:
-        return broadcast(context, builder, scalar, value, vector)
-
-    return vector(value, lanes), emit
+def _retyped(kind: NumbaType, dtype: NumbaType) -> NumbaType:
+    return VectorType(dtype.dtype, kind.count) if isinstance(kind, VectorType) else dtype.dtype
 
 
-@lowers(simd.lane_indices, literals=True)
-def _lane_indices(dtype: NumbaType, lanes: NumbaType) -> Lowering:
-    vector = VectorType(dtype.dtype, lane_count(lanes))
-    indices = list(range(vector.count))
-    return vector(dtype, lanes), lambda context, *_: context.get_value_type(vector)(indices)
+def _chosen_type(mask: NumbaType, *choices: NumbaType) -> NumbaType:
+    return _shared_vector_type(*choices) or VectorType(types.float64, mask.count)
 
 
-@lowers(simd.where)
-def _where(mask: NumbaType, chosen: NumbaType, other: NumbaType) -> Lowering:
-    vector = _shared_vector_type(chosen, other) or VectorType(types.float64, mask.count)
-
-    def emit(context: Any, builder: Any, condition: Value, if_true: Value, if_false: Value) -> Any:
-        if_true = broadcast(context, builder, if_true, chosen, vector)
-        if_false = broadcast(context, builder, if_false, other, vector)
-        return builder.select(condition, if_true, if_false)
-
-    return vector(mask, chosen, other), emit
+@lowers(simd.splat, lambda kind, n: VectorType(types.unliteral(kind), lane_count(n)), literals=True)
+def _splat(call: Call, scalar: Value, _lanes: Value) -> Value:
+    return call.as_vector(0, scalar, call.signature.return_type)
 
 
-@lowers(simd.any_lane)
-@lowers(simd.movemask)
-def _movemask(mask: NumbaType) -> Lowering:
-    def emit(_context: Any, builder: Any, value: Value) -> Value:
-        return builder.zext(builder.bitcast(value, ir.IntType(mask.count)), ir.IntType(64))
-
-    return types.int64(mask), emit
+@lowers(simd.lane_indices, lambda dtype, n: VectorType(dtype.dtype, lane_count(n)), literals=True)
+def _lane_indices(call: Call, *_: Value) -> Value:
+    return call.result(list(range(call.result.count)))
 
 
-@lowers(simd.convert)
-def _convert(vector: NumbaType, dtype: NumbaType) -> Lowering:
-    source, target = vector.dtype, dtype.dtype
-    result = VectorType(target, vector.count)
+@lowers(simd.where, _chosen_type)
+def _where(call: Call, mask: Value, chosen: Value, other: Value) -> Value:
+    vector = call.signature.return_type
+    choices = call.as_vector(1, chosen, vector), call.as_vector(2, other, vector)
+    return call.builder.select(mask, *choices)
+
+
+@lowers(simd.any_lane, lambda _: types.int64)
+@lowers(simd.movemask, lambda _: types.int64)
+def movemask(call: Call, mask: Value) -> Value:
+    return call.builder.zext(call.builder.bitcast(mask, ir.IntType(mask.type.count)), INT64)
+
+
+@lowers(simd.convert, _retyped)
+def _convert(call: Call, vector: Value, _dtype: Value) -> Value:
+    source, target = (kind.dtype for kind in call.signature.args)
     wider = target.bitwidth > source.bitwidth
     if isinstance(source, types.Float):
         name = ("fpext" if wider else "fptrunc") if isinstance(target, types.Float) else "fptosi"
     else:
         name = "sitofp" if isinstance(target, types.Float) else ("sext" if wider else "trunc")
-
-    def emit(context: Any, builder: Any, value: Value, _dtype: Value) -> Value:
-        cast = getattr(builder, name)
-        return value if source == target else cast(value, context.get_value_type(result))
-
-    return result(vector, dtype), emit
+    return vector if source == target else getattr(call.builder, name)(vector, call.result)
 
 
-@lowers(simd.reinterpret)
-def _reinterpret(kind: NumbaType, dtype: NumbaType) -> Lowering:
-    result = VectorType(dtype.dtype, kind.count) if isinstance(kind, VectorType) else dtype.dtype
-
-    def emit(context: Any, builder: Any, value: Value, _dtype: Value) -> Value:
-        return builder.bitcast(value, context.get_value_type(result))
-
-    return result(kind, dtype), emit
+@lowers(simd.reinterpret, _retyped)
+def _reinterpret(call: Call, value: Value, _dtype: Value) -> Value:
+    return call.builder.bitcast(value, call.result)
 
 
-@lowers(simd.shift_lanes_up)
-def _shift_lanes_up(vector: NumbaType) -> Lowering:
-    lanes = range(vector.count - 1, 2 * vector.count - 1)
-    return vector(vector), lambda _, builder, value: shuffle(
-        builder, value.type(None), value, lanes
-    )
+@lowers(simd.shift_lanes_up, lambda vector: vector)
+def _shift_lanes_up(call: Call, vector: Value) -> Value:
+    count = vector.type.count
+    return shuffle(call.builder, vector.type(None), vector, range(count - 1, 2 * count - 1))
 
 
-def _reduce(combine: Callable[..., Value], vector: NumbaType) -> Lowering:
+def _reduce(combine: Callable[..., Value], call: Call, vector: Value) -> Value:
     """Fold the upper half of the lanes onto the lower, down to one."""
-
-    def emit(_context: Any, builder: Any, value: Value) -> Value:
-        while (half := value.type.count // 2) > 0:
-            lower = shuffle(builder, value, value, range(half))
-            upper = shuffle(builder, value, value, range(half, 2 * half))
-            value = combine(builder, isinstance(vector.dtype, types.Float), lower, upper)
-        return builder.extract_element(value, INT32(0))
-
-    return vector.dtype(vector), emit
+    floats = isinstance(call.signature.return_type, types.Float)
+    while (half := vector.type.count // 2) > 0:
+        lower = shuffle(call.builder, vector, vector, range(half))
+        upper = shuffle(call.builder, vector, vector, range(half, 2 * half))
+        vector = combine(call.builder, floats, lower, upper)
+    return call.builder.extract_element(vector, INT32(0))
 
 
-def _elementwise(name: str, vector: NumbaType) -> Lowering:
-    def emit(_context: Any, builder: Any, value: Value) -> Value:
-        return call_external(builder, f"llvm.{name}.{type_suffix(value.type)}", value.type, value)
-
-    return vector(vector), emit
+def _elementwise(name: str, call: Call, value: Value) -> Value:
+    return call_external(call.builder, f"llvm.{name}.{type_suffix(value.type)}", value.type, value)
 
 
-lowers(simd.reduce_min)(partial(_reduce, partial(_pick, "<")))
-lowers(simd.reduce_max)(partial(_reduce, partial(_pick, ">")))
-lowers(simd.reduce_sum)(partial(_reduce, partial(_arithmetic, ("fadd", "add"))))
-lowers(simd.absolute)(partial(_elementwise, "fabs"))
-lowers(simd.sqrt)(partial(_elementwise, "sqrt"))
+_element = operator.attrgetter("dtype")
+lowers(simd.reduce_min, _element)(partial(_reduce, partial(_pick, "<")))
+lowers(simd.reduce_max, _element)(partial(_reduce, partial(_pick, ">")))
+lowers(simd.reduce_sum, _element)(partial(_reduce, partial(_arithmetic, ("fadd", "add"))))
+lowers(simd.absolute, lambda vector: vector)(partial(_elementwise, "fabs"))
+lowers(simd.sqrt, lambda vector: vector)(partial(_elementwise, "sqrt"))
 
 
-@lowers(simd.c_math, literals=True)
-def _c_math(name: NumbaType, vector: NumbaType, constants: NumbaType) -> Lowering:
-    def emit(_context: Any, builder: Any, _name: Value, values: Value, packed: Value) -> Value:
-        others = cgutils.unpack_tuple(builder, packed, len(constants))
-        for lane in map(INT32, range(vector.count)):
-            value = builder.extract_element(values, lane)
-            value = call_external(builder, name.literal_value, value.type, value, *others)
-            values = builder.insert_element(values, value, lane)
-        return values
-
-    return vector(name, vector, constants), emit
+@lowers(simd.c_math, lambda _name, vector, _constants: vector, literals=True)
+def _c_math(call: Call, _name: Value, vector: Value, constants: Value) -> Value:
+    name = call.signature.args[0].literal_value
+    others = cgutils.unpack_tuple(call.builder, constants)
+    for lane in map(INT32, range(vector.type.count)):
+        value = call.builder.extract_element(vector, lane)
+        value = call_external(call.builder, name, value.type, value, *others)
+        vector = call.builder.insert_element(vector, value, lane)
+    return vector
 
 
-@lowers(simd.select)
-def _select(*_: NumbaType) -> Lowering:
-    def emit(_context: Any, builder: Any, *values: Value) -> Value:
-        selection = builder.select(*values)
-        selection.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return selection
-
-    return types.int64(types.boolean, types.int64, types.int64), emit
+@lowers(simd.select, lambda *_: types.int64)
+def _select(call: Call, condition: Value, chosen: Value, other: Value) -> Value:
+    selection = call.builder.select(condition, call.as_int64(1, chosen), call.as_int64(2, other))
+    selection.set_metadata("unpredictable", call.builder.module.add_metadata([]))
+    return selection
 
 
-@lowers(simd.trailing_zeros)
-def _trailing_zeros(_word: NumbaType) -> Lowering:
-    return types.int64(types.int64), lambda _, builder, word: builder.cttz(word, cgutils.true_bit)
+@lowers(simd.trailing_zeros, lambda _: types.int64)
+def _trailing_zeros(call: Call, word: Value) -> Value:
+    return call.builder.cttz(call.as_int64(0, word), cgutils.true_bit)
 
 
-@lowers(simd.popcount)
-def _popcount(_word: NumbaType) -> Lowering:
-    return types.int64(types.int64), lambda _, builder, word: builder.ctpop(word)
+@lowers(simd.popcount, lambda _: types.int64)
+def _popcount(call: Call, word: Value) -> Value:
+    return call.builder.ctpop(call.as_int64(0, word))

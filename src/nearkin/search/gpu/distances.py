@@ -1,7 +1,7 @@
 """Exact distances, with the same float64 operations as `kernels.distances`.
 
 Kernels here are launched without fused multiply-adds. They return *keys*: a distance's bits as an
-int64, which order as distances do, and leave per_query above infinity for `ABSENT`.
+int64, which order as distances do, and leave room above infinity for `ABSENT`.
 
 Rows lie in panels of 32, a column at a time, so a warp fetches one column of a group in one load::
 

@@ -1,7 +1,7 @@
 """Round points to half precision, and bound what that can hide.
 
 A point is centred, scaled by a power of two, and clipped, so that it cannot overflow. Clipping
-never moves two points coarse. For points `x`, `q` and their halves `X`, `Q`, with `s = |X - Q|`::
+never moves two points apart. For points `x`, `q` and their halves `X`, `Q`, with `s = |X - Q|`::
 
     |x - q|  >=  s - rounding(x) - rounding(q)
 
