@@ -23,9 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
-from nearkin.arrays import Floats as Floats
-from nearkin.arrays import Longs as Longs
+from nearkin.arrays import Array, Floats, Longs
 
 Weighting = str | Callable[[Array], Any] | None
 

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 import nearkin
 from nearkin import plot
 from nearkin.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from nearkin.plot.tree_walk import leaves_of
+from nearkin.plot.trees import leaves_of
 from nearkin.search.cpu.engine import Task
 from nearkin.search.query import Query
 

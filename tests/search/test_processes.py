@@ -39,7 +39,7 @@ def python(code, *paths, **environment):
 
 
 def test_n_jobs_counts_as_in_scikit_learn_within_the_limits(monkeypatch):
-    monkeypatch.setattr("nearkin.parallel.pool._cores", lambda: 8)
+    monkeypatch.setattr("nearkin.parallel._cores", lambda: 8)
     for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
     assert [thread_count(n_jobs) for n_jobs in (None, -1, -2, -20, 3)] == [8, 8, 7, 1, 3]
@@ -91,7 +91,7 @@ def test_ctrl_c_ends_a_search_and_its_threads_and_the_index_still_works(algorith
     assert (
         python(f"""
         import os, signal, threading, time
-        from nearkin.parallel import pool as threads
+        from nearkin import parallel as threads
         signal.signal(signal.SIGINT, signal.default_int_handler)
         X = rng.normal(size=(200_000, 40))
         index = nearkin.Index(X, algorithm="{algorithm}")

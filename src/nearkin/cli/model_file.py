@@ -3,19 +3,18 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from nearkin.cli import options
-from nearkin.cli.options import InputOptions, ModelOptions, TableFile, say
+from nearkin.cli.options import InputOptions, ModelOptions, TableFile, output_option, say
 
-Destination = Annotated[
-    Path | None, Option("--output", "-o", help="Save here. By default, MODEL is updated.")
-]
+Destination = Annotated[Path | None, output_option("Save here. By default, MODEL is updated.")]
+_Target = Annotated[options.Repeated, options.one_column("Needed for a model saved from Python.")]
 
 
 def fit(
     table: TableFile,
-    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    output: Annotated[Path, output_option("The file to write.", "MODEL")],
     learning: ModelOptions,
     reading: InputOptions,
 ) -> None:
@@ -37,9 +36,7 @@ def add(
     model_file: options.ModelFile,
     new: options.NewFile,
     reading: InputOptions,
-    target: Annotated[
-        options.Repeated, options.one_column("Needed for a model saved from Python.")
-    ] = None,
+    target: _Target = None,
     output: Destination = None,
 ) -> None:
     """Store the rows of NEW in a model, which learns again if they call for it.

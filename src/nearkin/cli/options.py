@@ -16,6 +16,7 @@ from nearkin.files.options import Options
 from nearkin.files.text import printable
 
 _NAMED_DELIMITERS: dict[str | None, str] = {"tab": "\t", r"\t": "\t", "space": " "}
+_WRITTEN_SUFFIXES = ".csv, .tsv, .xlsx, .parquet, .feather or .jsonl"
 _TABLE_SUFFIXES = ".csv .tsv .xlsx .xls .ods .parquet .feather .arrow .gz .zip"
 
 
@@ -26,6 +27,10 @@ class PredictionTask(StrEnum):
 
 def repeatable(metavar: str, help_text: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=f"{help_text} Repeatable.")
+
+
+def output_option(help_text: str, metavar: str | None = None) -> Any:
+    return Option("--output", "-o", metavar=metavar, help=help_text)
 
 
 TableFile = Annotated[str, Argument(metavar="TABLE", help="A table file, or - for standard input.")]
@@ -44,7 +49,7 @@ Folds = Annotated[
     Option(min=1, help="Cross-validate in this many folds. 1 holds out a quarter of the rows."),
 ]
 Seed = Annotated[int, Option(min=0, help="Chooses the rows that are held out.")]
-ReportFile = Annotated[Path | None, Option("--output", "-o", help="Write the report here.")]
+ReportFile = Annotated[Path | None, output_option("Write the report here.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 
 
@@ -63,19 +68,19 @@ def one_column(help_text: str) -> Any:
     return Option(metavar="COLUMN", help=help_text, callback=only_one)
 
 
+_Task = Annotated[PredictionTask | None, Option(help="Overrule the task inferred from the target.")]
+_Group = Annotated[Repeated, one_column("Hold out the rows of each customer, say, together.")]
+_KeptOut = Annotated[Repeated, repeatable("COLUMN", "Keep a column out of the model altogether.")]
+_Escape = Annotated[bool, Option(help="In CSV, put ' before text that a spreadsheet would run.")]
+
+
 @dataclasses.dataclass
 class ModelOptions:
     target: Annotated[Repeated, one_column("The column to predict.")] = None
-    task: Annotated[
-        PredictionTask | None, Option(help="Overrule the task inferred from the target.")
-    ] = None
-    group: Annotated[Repeated, one_column("Hold out the rows of each customer, say, together.")] = (
-        None
-    )
+    task: _Task = None
+    group: _Group = None
     time: Annotated[Repeated, one_column("Predict later rows from earlier ones.")] = None
-    ignore: Annotated[
-        Repeated, repeatable("COLUMN", "Keep a column out of the model altogether.")
-    ] = None
+    ignore: _KeptOut = None
     show: Annotated[Repeated, repeatable("COLUMN", "Store a column only to label the rows.")] = None
     use: Used = None
 
@@ -109,16 +114,9 @@ class InputOptions:
 
 @dataclasses.dataclass
 class OutputOptions:
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output", "-o", help="Write here: .csv, .tsv, .xlsx, .parquet, .feather or .jsonl."
-        ),
-    ] = None
+    output: Annotated[Path | None, output_option(f"Write here: {_WRITTEN_SUFFIXES}.")] = None
     json: Annotated[bool, Option("--json", help="Print JSON Lines instead of CSV.")] = False
-    escape: Annotated[
-        bool, Option(help="In CSV, put ' before text that a spreadsheet would run.")
-    ] = True
+    escape: _Escape = True
 
     @property
     def _path(self) -> Path | None:

@@ -9,11 +9,24 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from nearkin.cli import options
-from nearkin.cli.options import InputOptions, ModelOptions, TableFile, check_apart, say, show
+from nearkin.cli.options import (
+    InputOptions,
+    ModelOptions,
+    TableFile,
+    check_apart,
+    output_option,
+    say,
+    show,
+)
 from nearkin.files.text import printable
 from nearkin.table.evaluation import wording
 
 _MOST_COLUMNS, _MOST_CLASSES, _WIDEST_CELL = 10, 12, 30  # to fit a screen; --json has everything
+
+_Table = Annotated[
+    str | None, Argument(metavar="[TABLE]", help="By default, a small set for teaching.")
+]
+_Page = Annotated[Path | None, output_option("The page to write. By default, a new explore.html.")]
 
 
 def evaluate(
@@ -105,13 +118,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
 def explore(
     learning: ModelOptions,
     reading: InputOptions,
-    table: Annotated[
-        str | None, Argument(metavar="[TABLE]", help="By default, a small set for teaching.")
-    ] = None,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", help="The page to write. By default, a new explore.html."),
-    ] = None,
+    table: _Table = None,
+    output: _Page = None,
     folds: options.Folds = None,
     seed: options.Seed = 0,
 ) -> None:

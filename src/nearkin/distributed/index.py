@@ -271,14 +271,8 @@ def _radius_chunks(radii: Any, table: da.Array, name: str) -> list[Lazy]:
 
 
 def _batch(
-    config: IndexConfig,
-    rows: Any,
-    first: int,
-    radii: Any,
-    is_stored: bool,
-    name: str,
-    radii_name: str,
+    config: IndexConfig, rows: Any, first: int, radii: Any, is_stored: bool, name: str, r_name: str
 ) -> queries.QueryBatch:
     rows = config.check(rows, f"The chunk of {name} from row {first}" if first else name)
-    radii = None if radii is None else check_radii(radii, len(rows), radii_name)
+    radii = None if radii is None else check_radii(radii, len(rows), r_name)
     return queries.QueryBatch(rows, radii, first + np.arange(len(rows)) if is_stored else None)

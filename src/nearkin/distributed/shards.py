@@ -9,18 +9,12 @@ import dask
 import dask.array as da
 import numpy as np
 
+from nearkin import search
 from nearkin.arrays import Array, Floats, Longs, golden_ratio_order
 from nearkin.distributed.partition import SplitNode, build_partition, rows_by_region
 from nearkin.distributed.sources import chunks_of, split_chunks
 from nearkin.distributed.tasks import Lazy, chunk_bytes, constant, fetch, keep, task, thread_total
-from nearkin.search import (
-    BoundingBox,
-    Index,
-    IndexConfig,
-    covariance,
-    index_from_contents,
-    index_to_contents,
-)
+from nearkin.search import BoundingBox, Index, IndexConfig, covariance
 
 _SAMPLED_ROWS_PER_SHARD = 512  # which makes the shards' sizes equal to about 1 / sqrt(512), or 4%
 _MIN_SHARD_ROWS = 4096  # fewer are searched sooner than a task is scheduled
@@ -41,11 +35,11 @@ class Shard:
 
     def __getstate__(self) -> dict[str, Any]:
         """Dask pickles a shard to spill it to disk, or to move it to an idle worker."""
-        contents = index_to_contents(self.index, with_engine=True)
+        contents = search.index_to_contents(self.index, with_engine=True)
         return vars(self) | {"index": (contents, self.index.device)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, index=index_from_contents(*state["index"]))
+        vars(self).update(state, index=search.index_from_contents(*state["index"]))
 
     def __sizeof__(self) -> int:
         """Dask reads this, and so brings queries to a shard, not the shard to them."""

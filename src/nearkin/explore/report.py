@@ -52,9 +52,8 @@ def _mistakes(model: Predictor, X: pd.DataFrame, y: pd.Series, hidden: list[Any]
     found = model.report(X)
     predicted, truth = found.prediction.to_numpy(), y.to_numpy()
     classifying = is_classifier(model)
-    badness = (
-        np.where(predicted != truth, found.confidence, 0) if classifying else abs(predicted - truth)
-    )
+    wrong = predicted != truth
+    badness = np.where(wrong, found.confidence, 0) if classifying else abs(predicted - truth)
     worst = [row for row in np.argsort(-badness, kind="stable")[:_MISTAKES] if badness[row] > 0]
     parts = [
         f"<h3>Row {escape(str(X.index[row]))} is really "

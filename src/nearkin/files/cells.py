@@ -51,9 +51,7 @@ def renamed(cells: pa.Table, names: list[str]) -> pa.Table:
 
 def with_columns(cells: pa.Table, changed: Mapping[str, Any]) -> pa.Table:
     """Replace some columns in one step. `set_column` would copy the schema for each."""
-    columns = [
-        changed.get(name, own) for name, own in zip(cells.column_names, cells.columns, strict=True)
-    ]
+    columns = list(map(changed.get, cells.column_names, cells.columns))
     fields = [
         field if field.type == own.type else pa.field(field.name, own.type)
         for field, own in zip(cells.schema, columns, strict=True)
@@ -189,7 +187,7 @@ def spell(cell: Any) -> str:
     if isinstance(cell, datetime.timedelta):
         minutes, rest = divmod(abs(cell), datetime.timedelta(minutes=1))
         seconds = f"{rest.total_seconds():09.6f}".rstrip("0").rstrip(".")
-        return f"{'-' * (cell.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds}"
+        return f"{'-' if cell.days < 0 else ''}{minutes // 60}:{minutes % 60:02}:{seconds}"
     if isinstance(cell, list | dict):
         return json.dumps(cell, default=spell, ensure_ascii=False)
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16:

@@ -101,9 +101,8 @@ def read_table(
         for each in (missing, text, number)
     )
     notes: list[str] = []
-    table = read_whole(
-        path, Options(header, sheet, encoding, delimiter, decimal, dates, *lists), notes.append
-    )
+    options = Options(header, sheet, encoding, delimiter, decimal, dates, *lists)
+    table = read_whole(path, options, notes.append)
     for note in notes:
         warnings.warn(printable(note), stacklevel=2)
     table.values.index = pd.RangeIndex(len(table.values))
@@ -179,7 +178,8 @@ def _opened(path: Any, options: Options, say: Say, expected: Expected | None) ->
             raise
         raise ValueError(f"{name} is damaged or cut short: {error}") from None
     except ValueError as error:
-        raise ValueError(f"{name}{',' * str(error).startswith('line')} {error}") from None
+        separator = ", " if str(error).startswith("line") else " "
+        raise ValueError(f"{name}{separator}{error}") from None
 
 
 class _Block(NamedTuple):
@@ -274,7 +274,8 @@ def _names(header: list[str], like: Mapping[str, Any], say: Say) -> list[str]:
         while unique in names or (copies > 1 and unique in given):
             copies += 1
             unique = f"{name}.{copies}"
-        repeated += [name] * (copies == 2)
+        if copies == 2:
+            repeated.append(name)
         known = spelled.get(name_key(unique), unique)
         names[unique if unique in like or known in given or known in names else known] = None
     if repeated:

@@ -26,6 +26,6 @@ def find_column(wanted: str, names: Iterable[Any]) -> Any:
         if key in found:
             return found[key]
     close = get_close_matches(name_key(wanted), loose, n=1)
-    listing = ", ".join(list(exact)[:12]) + " ..." * (len(exact) > 12)
+    listing = ", ".join(list(exact)[:12]) + (" ..." if len(exact) > 12 else "")
     hint = f"Did you mean {loose[close[0]]!r}?" if close else f"The columns are: {listing}."
     raise ValueError(f"There is no column {wanted!r}. {hint}")

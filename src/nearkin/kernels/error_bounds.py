@@ -18,11 +18,16 @@ from nearkin.kernels.distances import Formula, point_distance
 from nearkin.kernels.reduced_distances import Reduced, from_distance, to_distance
 from nearkin.kernels.registry import inline
 
+# Distances below this are never told apart, which covers every term that underflows.
+SMALLEST_DISTANCE = 1e-150
+
 
 class ErrorBounds(NamedTuple):
     reduced: Reduced
     factor: float
-    scale: float
+    relative_error: float  # of `to_distance(reduced distance)` alone
+    scale: float = 1.0
+    underflow: float = SMALLEST_DISTANCE  # and its absolute error
 
 
 @inline

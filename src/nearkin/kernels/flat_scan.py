@@ -13,6 +13,8 @@ from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
 from nearkin.kernels.registry import kernel
 from nearkin.kernels.simd import convert, load, store
 
+Buffer = tuple[Floats, int, int]  # the values, a column at a time; the first id; how many rows
+
 
 @kernel
 def scan_panels(
@@ -52,16 +54,10 @@ def scan_panels(
 
 @kernel
 def scan_write_buffer(
-    formula: Formula,
-    values: Floats,
-    first_id: int,
-    count: int,
-    queries: Floats,
-    distances: Floats,
-    ids: Longs,
-    spill: Floats,
+    formula: Formula, buffer: Buffer, queries: Floats, distances: Floats, ids: Longs, spill: Floats
 ) -> None:
     """Insert any nearer rows into sorted results. Their ids are the highest, so they lose ties."""
+    values, first_id, count = buffer
     last = distances.shape[1] - 1
     for query in range(len(queries)):
         for start in range(0, count, PANEL_ROWS):

@@ -20,7 +20,7 @@ from nearkin.kernels.candidates import Candidates
 from nearkin.kernels.panels import PANEL_ROWS
 from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
 from nearkin.kernels.registry import inline, kernel
-from nearkin.kernels.simd import absolute, load, movemask, read, store
+from nearkin.kernels.simd import Vector, absolute, load, movemask, read, store
 
 BLOCK_ROWS = 1024  # every query meets these before the next lot, so that they stay in cache
 RUN_ROWS = 64  # rows whose sums stay in registers
@@ -59,6 +59,13 @@ def _skip_to(rows: Integers, terms: QueryTerms, term: int, row: int) -> None:
 
 
 @inline
+def _overlap(postings: Postings, stored: Vector, value: float) -> Vector:
+    if postings.squares:
+        return stored * (2.0 * value)
+    return absolute(stored) + abs(value) - absolute(stored - value)
+
+
+@inline
 def _sum_dense(postings: Postings, terms: QueryTerms, query: int, first: int, sums: Floats) -> None:
     """Start the overlaps of the block from row `first`, with the query's common columns."""
     first_term, last_term = terms.starts[query], terms.rare_starts[query]
@@ -68,10 +75,7 @@ def _sum_dense(postings: Postings, terms: QueryTerms, query: int, first: int, su
         for term in range(first_term, last_term):
             value = read(terms.values, term)
             stored = load(postings.dense, run + read(terms.cursors, term) * RUN_ROWS, RUN_ROWS)
-            if postings.squares:
-                total += stored * (2.0 * value)
-            else:
-                total += absolute(stored) + abs(value) - absolute(stored - value)
+            total += _overlap(postings, stored, value)
         store(sums, at, total)
 
 
@@ -80,11 +84,7 @@ def _add_term(postings: Postings, terms: QueryTerms, term: int, first: int, sums
     at, end = read(terms.cursors, term), read(terms.ends, term)
     value = read(terms.values, term)
     while at < end and read(postings.rows, at) < first + BLOCK_ROWS:
-        stored = read(postings.values, at)
-        if postings.squares:
-            overlap = stored * (2.0 * value)
-        else:
-            overlap = abs(stored) + abs(value) - abs(stored - value)
+        overlap = _overlap(postings, read(postings.values, at), value)
         place = read(postings.rows, at) - first
         store(sums, place, read(sums, place) + overlap)
         at += 1

@@ -59,8 +59,9 @@ def pack(encoded: Encoded, words: Array, first: int, rows: RowCodes) -> None:
 
 
 @inline
-def _offset(scoring: Scoring, encoded: Encoded, query: int) -> float:
-    return quantizer.query_offset(scoring, read(encoded.squares, query), read(encoded.sums, query))
+def _offset(rows: RowCodes, codes: QueryCodes, query: int) -> float:
+    squares, total = read(codes.encoded.squares, query), read(codes.encoded.sums, query)
+    return quantizer.query_offset(rows.scoring, squares, total)
 
 
 @inline
@@ -69,7 +70,7 @@ def _set_lowest_score(lists: Candidates, rows: RowCodes, codes: QueryCodes, quer
     state = lists.states[query]
     farthest = to_distance(lists.bounds.reduced, state.threshold) / rows.quantizer.step
     farthest += rows.rounding + read(codes.encoded.roundings, query)
-    score = quantizer.score_at(rows.scoring, _offset(rows.scoring, codes.encoded, query), farthest)
+    score = quantizer.score_at(rows.scoring, _offset(rows, codes, query), farthest)
     lowest = np.int64(max(score - 1, float(_ALL_PASS)))
     # No lower bound exceeds the box's size, so a query farther outside than that excludes nothing.
     box_size = 4 * rows.quantizer.highest * len(rows.quantizer.centre)
@@ -134,9 +135,7 @@ def _seed_tile(lists: Candidates, rows: RowCodes, codes: QueryCodes, first: int,
     for query in range(tile, min(tile + TILE_QUERIES, len(codes.encoded.errors))):
         key = candidates.kth_lowest(seeds, (query - tile) * seeds.shape[1], seed_count, lists.k)
         if key != NONE_PASS:
-            _, high = distance_range(
-                rows.scoring, _offset(rows.scoring, codes.encoded, query), -key
-            )
+            _, high = distance_range(rows.scoring, _offset(rows, codes, query), -key)
             high += rows.rounding + read(codes.encoded.errors, query)
             upper = from_distance(lists.bounds.reduced, high * rows.quantizer.step)
             candidates.lower_threshold(lists, query, candidates.key_of(upper) + 1)
@@ -155,7 +154,7 @@ def _push_passing(
         lane = simd.trailing_zeros(chosen)
         chosen &= chosen - 1
         position = panel * width + lane
-        offset = _offset(rows.scoring, codes.encoded, query)
+        offset = _offset(rows, codes, query)
         low, high = distance_range(rows.scoring, offset, read(codes.scores, scores_start + lane))
         error = read(rows.errors, position)
         low -= min(error, rows.rounding) + read(codes.encoded.roundings, query)

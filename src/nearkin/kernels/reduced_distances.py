@@ -4,8 +4,8 @@ As in scikit-learn's trees, a reduced distance orders points as the true one doe
 the final root. It is a term for each axis and a way to combine terms. It never shrinks when a
 difference grows, so the gaps between a query and a box give a lower bound for every point inside.
 
-`to_distance` takes the root, which gives a value that obeys the triangle inequality. Each class
-states the `relative_error` and the `absolute_error` of that value.
+`to_distance` takes the root, which gives a value that obeys the triangle inequality.
+`error_bounds.ErrorBounds` holds the errors in that value.
 """
 
 import math
@@ -20,9 +20,6 @@ from nearkin.kernels.registry import inline, method
 from nearkin.kernels.simd import Vector, absolute, maximum, minimum, reinterpret, sqrt, where
 
 Reduced: TypeAlias = Any  # one of the classes below
-
-# Distances below this are never told apart, which covers every term that underflows.
-SMALLEST_DISTANCE = 1e-150
 
 
 def _unchanged(_reduced: Reduced, value: Any) -> Any:
@@ -48,9 +45,6 @@ from_distances = method("from_distances", lambda reduced, values: from_distance(
 class SumOfSquares(NamedTuple):
     """The sum of squared differences."""
 
-    relative_error: float
-    absolute_error: float = SMALLEST_DISTANCE
-
     def accumulate(self, total: Vector, gaps: Vector) -> Vector:
         return total + gaps * gaps
 
@@ -64,18 +58,12 @@ class SumOfSquares(NamedTuple):
 class SumOfAbsolutes(NamedTuple):
     """The sum of absolute differences."""
 
-    relative_error: float
-    absolute_error: float = SMALLEST_DISTANCE
-
     def accumulate(self, total: Vector, gaps: Vector) -> Vector:
         return total + absolute(gaps)
 
 
 class LargestAbsolute(NamedTuple):
     """The largest absolute difference."""
-
-    relative_error: float
-    absolute_error: float = SMALLEST_DISTANCE
 
     def accumulate(self, total: Vector, gaps: Vector) -> Vector:
         return maximum(total, absolute(gaps))
@@ -84,9 +72,6 @@ class LargestAbsolute(NamedTuple):
 class MismatchCount(NamedTuple):
     """The number of differences that are not zero."""
 
-    relative_error: float
-    absolute_error: float = SMALLEST_DISTANCE
-
     def accumulate(self, total: Vector, gaps: Vector) -> Vector:
         return total + where(gaps != 0.0, 1.0, 0.0)
 
@@ -94,8 +79,6 @@ class MismatchCount(NamedTuple):
 class SumOfPowers(NamedTuple):
     """The sum of absolute differences to the power `p`, each only approximately."""
 
-    relative_error: float
-    absolute_error: float
     p: float
     root: float  # max(p, 1): below 1, the sum itself obeys the triangle inequality
 
@@ -119,23 +102,9 @@ class ExactDistance(NamedTuple):
     """The distance itself, for a formula that has nothing cheaper. Negative ones count as 0."""
 
     formula: Formula
-    relative_error: float
-    absolute_error: float = SMALLEST_DISTANCE
 
     def reduced_distances(self, panel: AnyPanel, point: Floats) -> Vector:
         return maximum(exact_distances(self.formula, panel, point), 0.0)
-
-
-def sum_of_powers(p: float, columns: int) -> SumOfPowers:
-    """Make the reduced distance for one exponent.
-
-    A term's logarithm is off by at most `p * 0.0011 + 0.00023` (see `approximate_power`), so a
-    distance is off by under 0.1%. Terms too small for float64 count as 2**-1022, and differences
-    too small as 2**-1023, which the absolute error covers.
-    """
-    root = max(p, 1.0)
-    underflow = (columns * 2.0 ** (-1000 * min(p, 1.0))) ** (1 / root)
-    return SumOfPowers(0.002, max(underflow, SMALLEST_DISTANCE), p, root)
 
 
 _ONE = 1023 << 52

@@ -39,7 +39,7 @@ def load_compiler() -> Any:
     """Return the `compiler` package, with every helper declared to it."""
     with _loading:
         compiler = importlib.import_module("nearkin.kernels.compiler")
-        _fork_locks[1:] = compiler.LOCKS
+        _fork_locks[1:] = compiler.dispatch.LOCKS
         while _undeclared:
             _undeclared[0](compiler)
             _undeclared.popleft()  # only now, or another thread might compile without it
@@ -48,7 +48,7 @@ def load_compiler() -> Any:
 
 def processor() -> Processor:
     """Describe the processor, as the compiler sees it."""
-    return load_compiler().PROCESSOR
+    return load_compiler().dot_products.PROCESSOR
 
 
 class Kernel(Generic[Arguments, Result]):
@@ -68,9 +68,9 @@ class Kernel(Generic[Arguments, Result]):
         """Numba's callable, which finds the compiled code for its arguments' types."""
         if self._dispatcher is None or _undeclared:
             with _loading:
-                compiler = load_compiler()
+                dispatch = load_compiler().dispatch
                 if self._dispatcher is None:
-                    self._dispatcher = compiler.make_dispatcher(self.function, self.fast_math)
+                    self._dispatcher = dispatch.make_dispatcher(self.function, self.fast_math)
         return self._dispatcher
 
     def __call__(self, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
@@ -84,7 +84,7 @@ class Kernel(Generic[Arguments, Result]):
             nonlocal entry_point, calls
             calls += 1
             if calls == _CALLS_BEFORE_RESOLVING:
-                entry_point = load_compiler().resolve(entry_point, arguments)
+                entry_point = load_compiler().dispatch.resolve(entry_point, arguments)
             return entry_point(*arguments)
 
         return call
@@ -102,13 +102,13 @@ def fast_math_kernel(function: Callable[Arguments, Result]) -> Kernel[Arguments,
 
 def inline(function: Function) -> Function:
     """Declare a helper that is merged into each kernel that calls it."""
-    _undeclared.append(lambda compiler: compiler.declare_helper(function, inline=True))
+    _undeclared.append(lambda compiler: compiler.dispatch.declare_helper(function, inline=True))
     return function
 
 
 def subroutine(function: Function) -> Function:
     """Declare a helper that is too large, or too rarely reached, to be worth merging."""
-    _undeclared.append(lambda compiler: compiler.declare_helper(function, inline=False))
+    _undeclared.append(lambda compiler: compiler.dispatch.declare_helper(function, inline=False))
     return function
 
 
@@ -125,5 +125,5 @@ def method(name: str, default: Callable[..., Any] | None = None) -> Callable[...
     def call(record: Any, *arguments: Any) -> Any:
         return body_for(type(record))(record, *arguments)
 
-    _undeclared.append(lambda compiler: compiler.declare_method(call, body_for))
+    _undeclared.append(lambda compiler: compiler.dispatch.declare_method(call, body_for))
     return call

@@ -10,6 +10,8 @@ from nearkin.kernels.panels import PANEL_ROWS
 from nearkin.kernels.registry import inline, kernel
 from nearkin.kernels.simd import load, movemask, popcount, read, store
 
+Part = tuple[int, int, int]  # start, stop, depth
+
 FAN_OUT = 8  # children of a node, one to a SIMD lane
 CLASSIFIED_AT_ONCE = 256  # points that go down a level together, so that none waits for itself
 SWAPPED_AT_ONCE = 256  # misplaced points are listed and exchanged this many at a time
@@ -20,9 +22,8 @@ _SAMPLED_VECTORS = 16  # 128 points are enough to tell the widest axis
 _PIVOT_ATTEMPTS = 8
 
 # For each 8-bit mask, the places of its set bits.
-_SET_BITS = np.array(
-    [sorted(range(8), key=lambda bit: ~mask >> bit & 1) for mask in range(256)], np.int32
-)
+_BITS = np.arange(256)[:, None] >> np.arange(8) & 1
+_SET_BITS = np.argsort(-_BITS, kind="stable").astype(np.int32)
 
 
 class Partition(NamedTuple):
@@ -190,14 +191,9 @@ def _split(points: Array, order: Integers, start: int, stop: int, misplaced: Int
 
 @kernel
 def split_part(
-    partition: Partition,
-    part: tuple[int, int, int],
-    leaf_size: int,
-    once: bool,
-    stack: Longs,
-    misplaced: Integers,
+    partition: Partition, part: Part, leaf_size: int, once: bool, stack: Longs, misplaced: Integers
 ) -> int:
-    """Split a part, which is (start, stop, depth), down to leaves; or `once`, and return where."""
+    """Split a part down to leaves; or `once`, and return where."""
     start, stop, depth = part
     waiting = 0
     while stop - start > leaf_size or waiting > 0:

@@ -17,19 +17,12 @@ from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
+from nearkin import search
 from nearkin.arrays import ArrayOrigin, Mask, Matrix, is_sparse, library_of, on_host
 from nearkin.devices import require_cpu
 from nearkin.parallel import block_slices
 from nearkin.parameters import check_parameters
-from nearkin.search import (
-    EstimatorIndex,
-    Index,
-    Neighbors,
-    Precomputed,
-    check_nothing_lost,
-    check_radii,
-    check_rows,
-)
+from nearkin.search import EstimatorIndex, Index, Neighbors, Precomputed
 
 AnyIndex = Index | Precomputed
 MetricLike: TypeAlias = str | Callable[..., float] | DistanceMetric
@@ -103,7 +96,7 @@ class FittedSearch:
         if queries is None:
             yield self.within(None, radii)
             return
-        radii = check_radii(radii, queries.shape[0])
+        radii = search.check_radii(radii, queries.shape[0])
         block = slice(0, 64)
         while block.start < len(radii):
             found = self.within(queries[block], radii[block])
@@ -135,7 +128,7 @@ def make_index(
         return EstimatorIndex(rows, metric, algorithm, n_jobs, device, metric_params=params)
     require_cpu(device, f"The metric {metric!r}")
     if pairwise is not None:
-        check_rows(rows, "X", 1)
+        search.check_rows(rows, "X", 1)
     return Precomputed(rows, n_jobs, pairwise)
 
 
@@ -286,7 +279,7 @@ def validate_rows(model: NeighborsBase, X: Any, y: Any = _NO_TARGET, **options: 
     options.update(accept_sparse="csr", ensure_all_finite=precomputed)
     checked = validate_data(model, X, y, **options)
     rows = checked if y is _NO_TARGET else checked[0]
-    check_nothing_lost(X, rows, "X")
+    search.check_nothing_lost(X, rows, "X")
     if precomputed:
         check_non_negative(rows, "precomputed distance matrix.")
     return checked

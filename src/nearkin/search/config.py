@@ -60,9 +60,8 @@ class IndexConfig:
         sample = rows[:1] if library_of(rows) and not spec.estimates else rows
         fitted = fit_metric(metric, on_host(sample), metric_params, p)
         _check_domain(rows, "X", spec)
-        return cls(
-            metric, fitted, algorithm, n_jobs, device, rows.shape[1], storage_for(rows)
-        ), rows
+        config = cls(metric, fitted, algorithm, n_jobs, device, rows.shape[1], storage_for(rows))
+        return config, rows
 
     @property
     def metric_params(self) -> dict[str, Any]:

@@ -10,18 +10,58 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array, Longs, Mask, Matrix, on_host
+from nearkin.arrays import Array, Floats, Longs, Mask, Matrix, on_host
+from nearkin.kernels.flat_scan import scan_write_buffer
+from nearkin.kernels.panels import PANEL_ROWS
 from nearkin.parallel import block_slices
 from nearkin.search import results
 from nearkin.search.backend import Backend
 from nearkin.search.config import IndexConfig
 from nearkin.search.cpu.prepared import PreparedQueries
+from nearkin.search.metrics.metric import Metric
 from nearkin.search.query import Query
 from nearkin.search.results import Neighbors
-from nearkin.search.write_buffer import WriteBuffer
+from nearkin.search.storage import DenseStorage
 
 _MERGED_RESULTS = 1 << 20  # from each segment at once: 16 MB
 _BUFFER_QUERIES, _BUFFER_K = 16, 256  # a larger search repays an engine for the buffer's rows
+
+
+class WriteBuffer(NamedTuple):
+    """The latest rows, with consecutive ids. They are few, so they are scanned without an engine.
+
+    Appending writes past `size`, which older holders never read.
+    """
+
+    values: Floats  # columns x capacity, and a panel to spare
+    first_id: int
+    size: int = 0
+
+    @classmethod
+    def empty(cls, columns: int, capacity: int, first_id: int) -> "WriteBuffer":
+        return cls(np.zeros((columns, capacity + PANEL_ROWS)), first_id)
+
+    @property
+    def room(self) -> int:
+        return self.values.shape[1] - PANEL_ROWS - self.size
+
+    def appended(self, rows: Array) -> "WriteBuffer":
+        self.values[:, self.size : self.size + len(rows)] = rows.T
+        return WriteBuffer(self.values, self.first_id, self.size + len(rows))
+
+    def table(self, dtype: np.dtype[np.floating]) -> Array:
+        """Return the rows, as `dtype` if that loses nothing."""
+        rows = self.values[:, : self.size].T
+        with np.errstate(over="ignore"):
+            narrow = rows.astype(dtype)
+        return narrow if np.array_equal(narrow, rows, equal_nan=True) else rows
+
+    def search_into(self, found: Neighbors, queries: Matrix, metric: Metric) -> None:
+        """Put any of these rows that are near enough into the results from the other rows."""
+        _, values = DenseStorage.as_queries(queries)
+        spill = np.empty(PANEL_ROWS)
+        with metric.in_use() as lent:
+            scan_write_buffer(lent.formula, (*self,), values, *found, spill)
 
 
 class Segment(NamedTuple):
@@ -135,9 +175,8 @@ class SegmentSet(NamedTuple):
         if buffer is None:  # queries that were prepared without one may be too large for its scan
             buffer = WriteBuffer.empty(self.config.columns, capacity, self.next_id)
             prepared = PreparedQueries()
-        return SegmentSet(
-            self.config, self.segments, size, next_id, prepared, buffer.appended(rows)
-        )
+        buffer = buffer.appended(rows)
+        return SegmentSet(self.config, self.segments, size, next_id, prepared, buffer)
 
     def without(self, ids: Longs) -> "SegmentSet":
         """Remove distinct ids, all of which must be there."""

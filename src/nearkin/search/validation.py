@@ -46,10 +46,9 @@ def is_plainly_fine(floats: Array) -> bool:
 
 def check_shape(array: Any, name: str, *, limited: bool = True) -> None:
     if array.ndim != 2:
-        hint = (
-            " For one row, pass [row]; for one column, reshape(-1, 1)." if array.ndim == 1 else ""
-        )
-        raise ValueError(f"{name} must be 2-D, rows x columns, but has shape {array.shape}.{hint}")
+        problem = f"{name} must be 2-D, rows x columns, but has shape {array.shape}."
+        hint = " For one row, pass [row]; for one column, reshape(-1, 1)."
+        raise ValueError(problem + hint if array.ndim == 1 else problem)
     if limited and max(array.shape) > MOST_ROWS:
         raise ValueError(
             f"{name} has shape {array.shape}, but the limit is {MOST_ROWS:,} each way."

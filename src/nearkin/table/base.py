@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.arrays import Array, Floats
 from nearkin.devices import check_device
+from nearkin.files.archive import write_archive
 from nearkin.parallel import ForkSafeLock, check_n_jobs
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, check_parameters, one_of
 from nearkin.table.columns.encoder import METRICS
@@ -27,7 +28,7 @@ from nearkin.table.model.rows import Rows, StoredTable
 from nearkin.table.model.training_file import TrainingFile
 from nearkin.table.model.training_set import Hardware
 from nearkin.table.model.updates import TableUpdate
-from nearkin.table.serialization import save_model
+from nearkin.table.serialization import pack_model
 from nearkin.table.state import FittedState
 
 # Outside the models, which hold only plain values. A lock keeps any update from being lost.
@@ -106,7 +107,8 @@ class TableModel(_TableParameters, Generic[State]):
         """
         # A user's subclass is saved as the model that it extends.
         ours = next(kind for kind in type(self).mro() if kind.__module__.startswith("nearkin."))
-        save_model(path, ours.__name__, self.get_params(), self._fitted(), self.source_)
+        contents = pack_model(ours.__name__, self.get_params(), self._fitted(), self.source_)
+        write_archive(path, contents)
 
     @property
     def columns_(self) -> Any:

@@ -200,9 +200,8 @@ def _from_array(table: Any) -> pd.DataFrame:
     frame = pd.DataFrame(array).infer_objects()
     if np.ma.is_masked(table):
         frame = frame.mask(table.mask)
-    if (
-        array.dtype.kind in "Oiu"
-    ):  # where a missing value or a fraction in another row rounded an integer
+    # A missing value or a fraction in another row may have rounded an integer.
+    if array.dtype.kind in "Oiu":
         for position, floats in frame.select_dtypes("float").items():
             large = array[floats.abs() >= 2**53, position]
             if any(isinstance(cell, int | np.integer) for cell in large):

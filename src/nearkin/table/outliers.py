@@ -78,11 +78,9 @@ class OutlierState(SearchState):
         distances, rows = leave_out_own_rows(own, distances, rows)
         added = {}
         for name, changed in self.constants.changes(frame).items():
-            usual = (
-                self.density.mean_reachabilities[rows].max(axis=1)
-                if self.density
-                else self.usual_distance
-            )
+            usual: Any = self.usual_distance
+            if self.density:
+                usual = self.density.mean_reachabilities[rows].max(axis=1)
             added[name] = np.where(changed, _CHANGED * max(-self.offset, _LEAST_ODD) * usual, 0)
         return Neighbors(distances + np.reshape(sum(added.values()), (-1, 1)), rows), added
 

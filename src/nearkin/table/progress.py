@@ -27,9 +27,8 @@ class Progress:
             if self._wanted and self._bar is None and time.monotonic() > self._due:
                 from rich import console, progress
 
-                self._bar = progress.Progress(
-                    console=console.Console(stderr=True), transient=True, redirect_stdout=False
-                )
+                stderr = console.Console(stderr=True)
+                self._bar = progress.Progress(console=stderr, transient=True, redirect_stdout=False)
                 self._bar.add_task(self.description, total=self.total)
                 self._bar.start()
             if self._bar is not None:

@@ -8,14 +8,12 @@ and none follows the name of a field. These differ most from the names in the so
     clamped  Encoder.learned     counted  Rows.next_label        places     GaussianModel.columns
 """
 
-import os
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nearkin.files.archive import write_archive
 from nearkin.files.schema.column_schema import ColumnSchema
 from nearkin.files.stored_cells import pack_cell, unpack_cell
 from nearkin.files.stored_frames import pack_frame, unpack_frame
@@ -50,14 +48,10 @@ _COLUMNS: dict[str, type[kinds.Column]] = {
 _COLUMN_KINDS = {column: kind for kind, column in _COLUMNS.items()}
 
 
-def save_model(
-    path: str | os.PathLike[str],
-    kind: str,
-    parameters: Plain,
-    state: FittedState,
-    source: TrainingFile | None,
-) -> None:
-    """Write the model of the class named `kind`. `loading.py` reverses this."""
+def pack_model(
+    kind: str, parameters: Plain, state: FittedState, source: TrainingFile | None
+) -> Plain:
+    """Describe the model of the class named `kind`. `loading.py` reverses this."""
     contents: Plain = {
         "kind": kind,
         "parameters": {k: _pack_parameter(v) for k, v in parameters.items() if k != "device"},
@@ -73,7 +67,7 @@ def save_model(
         contents["space"] = _pack_encoder(state.training_set.encoder)
     if isinstance(state, PredictorState):
         contents["vote"] = _pack_tuning(state.tuning)
-    write_archive(path, contents)
+    return contents
 
 
 def _pack_parameter(value: Any) -> Any:

@@ -58,9 +58,8 @@ def find_dialect(text: io.TextIOBase, options: Options) -> Dialect:
         return Dialect(delimiter or ",")
     # Names such as "time, s" over decimal commas would make commas look as regular as these.
     counts = {mark: {_QUOTED.sub("", line).count(mark) for line in lines} for mark in "\t;"}
-    delimiter = delimiter or next(
-        (m for m, n in counts.items() if len(n) == 1 and 0 not in n), None
-    )
+    regular = (mark for mark, seen in counts.items() if len(seen) == 1 and 0 not in seen)
+    delimiter = delimiter or next(regular, None)
     sample = "".join(lines).replace("\0", "")  # which `parse` reports
     found = clevercsv.Sniffer().sniff(sample, [delimiter] if delimiter else list(",;\t|"))
     if found is None:
@@ -68,7 +67,7 @@ def find_dialect(text: io.TextIOBase, options: Options) -> Dialect:
     delimiter, quote = delimiter or found.delimiter or ",", found.quotechar
     if quote != "'" and (quote or delimiter != "\t" or '"' not in sample):
         quote = '"'  # as later rows may have, unless this is TSV that has shown it does not quote
-    return Dialect(delimiter, quote, "\\" * (found.escapechar == "\\"))
+    return Dialect(delimiter, quote, "\\" if found.escapechar == "\\" else "")
 
 
 def _first_lines(text: io.TextIOBase) -> list[str]:
@@ -233,7 +232,7 @@ def _regular(chunk: str, dialect: Dialect) -> tuple[pa.Table, Longs] | None:
 def _is_well_quoted(data: pa.Buffer, delimiter: str, quote: str, not_in_cells: str) -> bool:
     """Check RFC 4180's grammar, as Arrow does not. An unquoted cell may hold a quote: 5" disk."""
     ends = f"\\x{ord(delimiter):02x}\\r\\n"
-    bare = f"{' *' * (delimiter != ' ')}(?:[^ {quote}{ends}][^{ends}]*)?"
+    bare = f"{'' if delimiter == ' ' else ' *'}(?:[^ {quote}{ends}][^{ends}]*)?"
     cell = f"(?:{quote}(?:[^{quote}{not_in_cells}]|{quote}{quote})*{quote}|{bare})"
     offsets = pa.py_buffer(np.array([0, data.size], np.int64))
     whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, data])
@@ -260,9 +259,8 @@ def _rows(chunk: str, dialect: Dialect, line: int, *, last: bool) -> tuple[list[
     elif quote and delimiter != " " and re.search(f"{quote} +[{re.escape(delimiter)}\r\n]", chunk):
         # Stray spaces after a quoted cell, which the strict parser would refuse.
         start = rf"(?<![^{re.escape(delimiter)}\r\n])"
-        chunk = re.sub(
-            rf"({start} *{quote}(?:[^{quote}]++|{quote}{quote})*+{quote}) *", r"\1", chunk
-        )
+        quoted = rf"{quote}(?:[^{quote}]++|{quote}{quote})*+{quote}"
+        chunk = re.sub(rf"({start} *{quoted}) *", r"\1", chunk)
     lines = io.StringIO(chunk, newline="").readlines()
     reader = _reader(lines, dialect)
     rows, done = [], 0

@@ -34,9 +34,8 @@ def line_records(text: io.TextIOBase) -> Iterator[Record]:
                 raise ValueError(f"line {line}: this JSON is no object, but {_NEEDED}.")
             yield line, record
     parts = list(record.values())
-    tables = any(
-        isinstance(part, list) and part and type(part[0]) in (dict, list) for part in parts
-    )
+    lists = (part for part in parts if isinstance(part, list) and part)
+    tables = any(type(each[0]) in (dict, list) for each in lists)
     if count == 1 and parts and (tables or all(isinstance(part, dict | list) for part in parts)):
         raise ValueError(f"is one JSON object, but {_NEEDED}. In pandas, use orient='records'.")
 

@@ -64,9 +64,8 @@ class TopRows:
         return self.delimited and bool(whole) and not self.comments[row]
 
     def _first(self, possible: Any) -> int:
-        return next(
-            (row for row in np.flatnonzero(possible).tolist() if not self._is_comment(row)), 0
-        )
+        rows = np.flatnonzero(possible).tolist()
+        return next((row for row in rows if not self._is_comment(row)), 0)
 
     def _is_comment(self, row: int) -> bool:
         """Tell a comment from a header such as `#,name,age`, and from a row such as `#fff,1,2`."""

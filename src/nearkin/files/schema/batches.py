@@ -99,9 +99,8 @@ class _Batch:
                 repeats = np.bincount(codes)
                 own = [coded[0].dictionary]
             extent = slice(start, start := start + sum(map(len, own)))
-            self.columns.append(
-                _Column(name, cells, typed, texts, declared, extent, codes, repeats)
-            )
+            column = _Column(name, cells, typed, texts, declared, extent, codes, repeats)
+            self.columns.append(column)
             chunks += own
         self.given = pa.concat_arrays(chunks)
         self.texts = Texts.of(self.given)
@@ -130,9 +129,7 @@ class _Batch:
                 alike.setdefault(schema[column.name], []).append(column)
         values: dict[str, Any] = {}
         for own, columns in alike.items():
-            rows = np.concatenate(
-                [np.arange(each.extent.start, each.extent.stop) for each in columns]
-            )
+            rows = np.concatenate([np.r_[each.extent] for each in columns])
             ends = np.cumsum([each.extent.stop - each.extent.start for each in columns]).tolist()
             extents = map(slice, [0, *ends], ends)
             read = self._reader(self.texts.take(rows), own)

@@ -96,9 +96,8 @@ def _numbers(reading: _Reading) -> None:
     )
     percent = texts.labelled(lambda name: name == "%")
     if texts.labels.any():
-        other = texts.labelled(lambda name: name and not numerals.same_unit(name, unit)) & ~(
-            percent & (schema.points > 0)
-        )
+        other = texts.labelled(lambda name: name and not numerals.same_unit(name, unit))
+        other = other & ~(percent & (schema.points > 0))
         if unit and numerals.is_currency(unit):
             money = texts.labelled(numerals.is_currency)
             reading.refuse(other & money, f"is in another currency than others, which have {unit}.")

@@ -249,9 +249,8 @@ def _decimal(
     if mark is None:
         # Money rarely has three decimals, so 1.200 € is in doubt wherever it stands.
         money = survey.tally("number", lambda form, unit: form.doubtful and is_currency(unit))
-        return (
-            "." if set(doubtful) == {"."} == {evidence.usual_decimal} and not money else None
-        ), False
+        is_point = set(doubtful) == {"."} == {evidence.usual_decimal} and not money
+        return "." if is_point else None, False
     grouped = (schema.grouped and mark == schema.decimal) or mark in evidence.grouping
     # A stray 3,5 must not turn every 1.125 into 1125: that takes a cell such as 1.125,5.
     against_custom = mark != evidence.usual_decimal and evidence.usual_decimal in doubtful

@@ -114,7 +114,6 @@ def _taken(texts: pa.Array, rows: Any) -> pa.Array:
 def _match(texts: pa.Array, rows: Any, candidates: Sequence[Form], found: Any) -> Any:
     """Record the first form that each text matches, and return the rows of those with none."""
     matched = first_matches(texts, [form.pattern for form in candidates], _OVERLAPPING)
-    found[rows] = np.array([*map(NUMBER_OF.get, candidates), NUMBER_OF[forms.TEXT]], np.uint8)[
-        matched
-    ]
+    numbers = np.array([*map(NUMBER_OF.get, candidates), NUMBER_OF[forms.TEXT]], np.uint8)
+    found[rows] = numbers[matched]
     return rows[matched < 0]

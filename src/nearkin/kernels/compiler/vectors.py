@@ -79,10 +79,11 @@ def lowers(
             return returns(*kinds)(*kinds)
 
     def define(emit: Callable[..., Value]) -> Any:
+        @lower_builtin(primitive, types.VarArg(types.Any))
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Value:
+            return emit(Call(context, builder, signature), *values)
+
         infer_global(primitive, types.Function(Typing))
-        lower_builtin(primitive, types.VarArg(types.Any))(
-            lambda context, builder, sig, values: emit(Call(context, builder, sig), *values)
-        )
         return emit
 
     return define

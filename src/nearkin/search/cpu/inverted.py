@@ -103,7 +103,7 @@ class InvertedEngine(Engine):
         is_common = is_known & (dense_numbers[lists] >= 0)
         order = np.lexsort((~is_common, owners))
         starts = points.indptr.astype(np.int64)
-        sum_error = self.metric.bounds.reduced.relative_error + most_entries(points) * EPSILON
+        sum_error = self.metric.bounds.relative_error + most_entries(points) * EPSILON
         return QueryTerms(
             starts=starts,
             rare_starts=starts[:-1] + np.bincount(owners[is_common], minlength=count),

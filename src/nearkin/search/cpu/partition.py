@@ -13,7 +13,6 @@ an answer. The result is recorded without nodes, as the depth of each cut::
 """
 
 import itertools
-from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -21,12 +20,10 @@ from numpy.lib.stride_tricks import as_strided
 from nearkin.arrays import Array, Integers, Longs, aligned_empty, golden_ratio_order
 from nearkin.kernels import tree_build
 from nearkin.kernels.panels import PANEL_ROWS
-from nearkin.kernels.tree_build import FAN_OUT, Partition, PointBlock, Splitters
+from nearkin.kernels.tree_build import FAN_OUT, Part, Partition, PointBlock, Splitters
 from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.metrics.transforms import Transform
 from nearkin.search.storage import BLOCK_VALUES
-
-Part: TypeAlias = tuple[int, int, int]  # start, stop, depth
 
 _TASK_VALUES = 1 << 18  # a larger part is split once for each task, and so soon feeds every thread
 _BUCKET_VALUES, _LEAST_BUCKET = 1 << 16, 1024  # a bucket is then split within a core's cache

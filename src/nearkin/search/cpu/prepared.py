@@ -39,9 +39,7 @@ class _PreparedQuery:
         if queries.points is not values:
             if self.metric.spec.check is not None:
                 self.metric.spec.check(values, name)
-            queries.points[...], queries.absolute_errors[...] = self.metric.transform_queries(
-                values
-            )
+            queries.points[:], queries.absolute_errors[:] = self.metric.transform_queries(values)
         self.run()
         return tuple.__new__(Neighbors, (results.distances.copy(), results.rows.copy()))
 
@@ -80,7 +78,5 @@ def _reusable_engine(backend: Backend, queries: Array, k: int) -> Engine | None:
     engine, count = backend.engine, len(queries)
     is_small = 0 < queries.size <= FEW_VALUES and count <= engine.queries_per_task(k)
     is_quick = count * engine.cost(k) < 5 * WORTH_A_THREAD and engine.is_brief(count)
-    is_plain = isinstance(engine.storage, DenseStorage) and not isinstance(
-        engine.metric, UserMetric
-    )
+    is_plain = type(engine.storage) is DenseStorage and not isinstance(engine.metric, UserMetric)
     return engine if is_small and is_quick and is_plain else None

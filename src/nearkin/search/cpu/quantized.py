@@ -15,17 +15,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from nearkin.arrays import Array, aligned_empty
-from nearkin.kernels import quantizer, reduced_distances
+from nearkin.kernels import quantized_scan, quantizer, reduced_distances
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.candidates import MOST_PUSHED, REGISTER_KEYS
-from nearkin.kernels.quantized_scan import (
-    NONE_PASS,
-    TILE_QUERIES,
-    QueryCodes,
-    RowCodes,
-    pack,
-    scan_codes,
-)
+from nearkin.kernels.quantized_scan import NONE_PASS, TILE_QUERIES, QueryCodes, RowCodes
 from nearkin.kernels.quantizer import AXES_AT_ONCE, Encoded, ScalarQuantizer, encode
 from nearkin.kernels.registry import processor
 from nearkin.parallel import block_slices, run_tasks
@@ -95,7 +88,7 @@ class QuantizedEngine(Engine):
             points = _read_only(metric.transform(table[block]))
             encoded = _empty_codes(len(points), codes.quantizer, code_type)
             encode(points, codes.quantizer, metric.bounds.reduced, encoded)
-            pack(encoded, encoded.codes.view(word_type), block.start, codes)
+            quantized_scan.pack(encoded, encoded.codes.view(word_type), block.start, codes)
             return float(encoded.roundings.max())
 
         roundings = run_tasks(fill, block_slices(len(table), BLOCK_VALUES // axes), threads)
@@ -156,7 +149,8 @@ class QuantizedEngine(Engine):
         codes = self._empty_query_codes(batch, stop - start)
         points, reduced = _read_only(batch.queries.points), self.metric.bounds.reduced
         encode_queries = encode.bind(points, self.codes.quantizer, reduced, codes.encoded)
-        scan_rows = scan_codes.bind(batch, self.codes, codes, *share.of(len(self.codes.words)))
+        panels = share.of(len(self.codes.words))
+        scan_rows = quantized_scan.scan_codes.bind(batch, self.codes, codes, *panels)
 
         def scan() -> Array | None:
             encode_queries()
@@ -170,7 +164,7 @@ class QuantizedEngine(Engine):
         count, k = len(batch.queries.destinations), batch.candidates.k
         _, code_type, word_type, _ = self.format
         encoded = _empty_codes(count, self.codes.quantizer, code_type, -count % TILE_QUERIES)
-        lowest_scores = np.full(len(encoded.codes), NONE_PASS, word_type)
+        lowest = np.full(len(encoded.codes), NONE_PASS, word_type)
         width, panel_bytes = self.codes.words.shape[2], self.codes.words.strides[0]
         scores = np.empty((TILE_QUERIES, width), word_type)
         seeding_panels = min(rows // width, _SEEDING_BYTES * min(k, 128) // panel_bytes)
@@ -180,9 +174,7 @@ class QuantizedEngine(Engine):
             seeding_panels = seed_count = 0
         seeds = np.empty((TILE_QUERIES, seed_count + MOST_PUSHED), np.int32)
         words, most_refined = encoded.codes.view(word_type), self.costs.most_refined(rows, k)
-        return QueryCodes(
-            encoded, words, lowest_scores, scores, seeds, seeding_panels, most_refined
-        )
+        return QueryCodes(encoded, words, lowest, scores, seeds, seeding_panels, most_refined)
 
 
 def _fit_quantizer(sample: Array, code_type: np.dtype[Any]) -> ScalarQuantizer:

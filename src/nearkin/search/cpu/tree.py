@@ -16,9 +16,15 @@ from nearkin.arrays import Array, Integers, aligned_empty, is_sparse
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.panels import PANEL_ROWS
 from nearkin.kernels.refine import DenseRows
-from nearkin.kernels.tree_bounds import BallTreeArrays, KdTreeArrays, fit_balls, fit_boxes
 from nearkin.kernels.tree_build import FAN_OUT
-from nearkin.kernels.tree_search import TraversalStack, search_tree
+from nearkin.kernels.tree_search import (
+    BallTreeArrays,
+    KdTreeArrays,
+    TraversalStack,
+    fit_balls,
+    fit_boxes,
+    search_tree,
+)
 from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.cpu.engine import Engine
 from nearkin.search.cpu.partition import make_nodes, partition
@@ -52,7 +58,7 @@ class TreeEngine(Engine):
         cls, rows: DistinctRows, metric: Metric, threads: int, tree_work: float | None = None
     ) -> Self:
         points, order, cuts = partition(rows.table, metric.transform, PANEL_ROWS, threads)
-        tree = cls.fit_bounds(points, *make_nodes(cuts), metric, threads)
+        tree = cls.fit_bounds(points, cuts, metric, threads)
         if metric.transform.is_identity:  # the points then serve as the stored rows
             values = DenseRows(points.ravel(), 1, points.shape[1], len(points))
             return cls(rows.stored_as(values, order), metric, tree, tree_work)
@@ -60,9 +66,7 @@ class TreeEngine(Engine):
 
     @staticmethod
     @abstractmethod
-    def fit_bounds(
-        points: Array, edges: Integers, children: Integers, metric: Metric, threads: int
-    ) -> TreeArrays: ...
+    def fit_bounds(points: Array, cuts: Array, metric: Metric, threads: int) -> TreeArrays: ...
 
     def bind(self, batch: Batch, share: RowShare) -> Callable[[], int]:
         """The result returns how many reduced distances the queries took."""
@@ -121,10 +125,9 @@ class KdTreeEngine(TreeEngine):
     arrays_class = KdTreeArrays
 
     @staticmethod
-    def fit_bounds(
-        points: Array, edges: Integers, children: Integers, metric: Metric, threads: int
-    ) -> KdTreeArrays:
+    def fit_bounds(points: Array, cuts: Array, metric: Metric, threads: int) -> KdTreeArrays:
         """Enclose the nodes a level at a time, from the deepest."""
+        edges, children = make_nodes(cuts)
         sides = aligned_empty((len(edges), len(points), 2, FAN_OUT), points.dtype)
         tree = KdTreeArrays(points, edges, children, sides)
         levels = [range(1)]
@@ -142,9 +145,8 @@ class BallTreeEngine(TreeEngine):
     arrays_class = BallTreeArrays
 
     @staticmethod
-    def fit_bounds(
-        points: Array, edges: Integers, children: Integers, metric: Metric, threads: int
-    ) -> BallTreeArrays:
+    def fit_bounds(points: Array, cuts: Array, metric: Metric, threads: int) -> BallTreeArrays:
+        edges, children = make_nodes(cuts)
         centres = aligned_empty((len(edges), len(points), FAN_OUT), points.dtype)
         radii = aligned_empty((len(edges), FAN_OUT), np.float64)
         tree = BallTreeArrays(points, edges, children, centres, radii)
@@ -155,7 +157,7 @@ class BallTreeEngine(TreeEngine):
         def fit(task: int) -> None:
             centre = np.empty(len(points))
             with metric.in_use() as lent:
-                fit_balls(tree, lent.bounds.reduced, limits[task], limits[task + 1], centre)
+                fit_balls(tree, lent.bounds, limits[task], limits[task + 1], centre)
 
         run_tasks(fit, range(len(limits) - 1), threads)
         return tree

@@ -8,7 +8,7 @@ Rows lie in panels of 32, a column at a time, so a warp fetches one column of a 
     panel 0:  x0 x1 ... x31  y0 y1 ... y31  z0 ...    panel 1:  x32 x33 ...
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 import triton
@@ -20,6 +20,8 @@ from nearkin.kernels import distances as on_cpu
 from nearkin.search.gpu.device import UNFUSED, Device
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.metrics.registry import METRICS
+
+Tile: TypeAlias = tl.tensor  # a block of values or pointers in a kernel, or just one
 
 ABSENT = 2**63 - 1
 PANEL_ROWS = 32  # a warp's threads
@@ -87,25 +89,20 @@ def keys_in_groups(
 
 
 @triton.jit
-def _constant(value: tl.constexpr) -> tl.tensor:
+def _constant(value: tl.constexpr) -> Tile:
     """A bare number in a kernel is float32."""
     return tl.full((1, 1), value, tl.float64)
 
 
 @triton.jit
-def _column(rows: tl.tensor, queries: tl.tensor, column: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+def _column(rows: Tile, queries: Tile, column: Tile) -> tuple[Tile, Tile]:
     return tl.load(rows + column * _PANEL).to(tl.float64), tl.load(queries + column)
 
 
 @triton.jit
 def _over_columns(
-    rows: tl.tensor,
-    queries: tl.tensor,
-    weights: tl.tensor,
-    columns: tl.tensor,
-    zeros: tl.tensor,
-    term: tl.constexpr,
-) -> tl.tensor:
+    rows: Tile, queries: Tile, weights: Tile, columns: Tile, zeros: Tile, term: tl.constexpr
+) -> Tile:
     total = zeros
     for column in tl.range(columns, loop_unroll_factor=2):
         values, query = _column(rows, queries, column)
@@ -128,9 +125,7 @@ def _over_columns(
 
 
 @triton.jit
-def _euclidean(
-    rows: tl.tensor, queries: tl.tensor, weights: tl.tensor, columns: tl.tensor, zeros: tl.tensor
-) -> tl.tensor:
+def _euclidean(rows: Tile, queries: Tile, weights: Tile, columns: Tile, zeros: Tile) -> Tile:
     total = _over_columns(rows, queries, weights, columns, zeros, "squares")
     distances, tiny = tl.sqrt(total), total < _constant(_UNDERFLOW_LIMIT)
     if tl.max(tiny.to(tl.int32)) > 0:
@@ -140,7 +135,7 @@ def _euclidean(
 
 
 @triton.jit
-def _cosine(rows: tl.tensor, queries: tl.tensor, columns: tl.tensor, zeros: tl.tensor) -> tl.tensor:
+def _cosine(rows: Tile, queries: Tile, columns: Tile, zeros: Tile) -> Tile:
     products = zeros
     squares, query_squares = tl.zeros(rows.shape, tl.float64), tl.zeros(queries.shape, tl.float64)
     for column in tl.range(columns, loop_unroll_factor=2):
@@ -163,9 +158,7 @@ def _cosine(rows: tl.tensor, queries: tl.tensor, columns: tl.tensor, zeros: tl.t
 
 
 @triton.jit
-def _nan_euclidean(
-    rows: tl.tensor, queries: tl.tensor, columns: tl.tensor, zeros: tl.tensor
-) -> tl.tensor:
+def _nan_euclidean(rows: Tile, queries: Tile, columns: Tile, zeros: Tile) -> Tile:
     total, shared = zeros, zeros.to(tl.int32)
     for column in range(columns):
         values, query = _column(rows, queries, column)
@@ -178,15 +171,15 @@ def _nan_euclidean(
 
 @triton.jit
 def _keys(
-    panels: tl.tensor,
-    visible: tl.tensor,
-    queries: tl.tensor,
-    weights: tl.tensor,
-    columns: tl.tensor,
-    numbers: tl.tensor,
-    query_ids: tl.tensor,
+    panels: Tile,
+    visible: Tile,
+    queries: Tile,
+    weights: Tile,
+    columns: Tile,
+    numbers: Tile,
+    query_ids: Tile,
     kind: tl.constexpr,
-) -> tl.tensor:
+) -> Tile:
     """Return the keys of the rows `numbers` for the queries `query_ids`; the two broadcast."""
     rows = panels + numbers // _PANEL * _PANEL * columns + numbers % _PANEL
     queries += query_ids * columns
@@ -206,14 +199,14 @@ def _keys(
 
 @triton.jit(do_not_specialize=["count", "columns", "groups"])
 def lowest_keys_kernel(
-    panels: tl.tensor,
-    visible: tl.tensor,
-    queries: tl.tensor,
-    weights: tl.tensor,
-    keys: tl.tensor,
-    count: tl.tensor,
-    columns: tl.tensor,
-    groups: tl.tensor,
+    panels: Tile,
+    visible: Tile,
+    queries: Tile,
+    weights: Tile,
+    keys: Tile,
+    count: Tile,
+    columns: Tile,
+    groups: Tile,
     kind: tl.constexpr,
     group: tl.constexpr,
     tile_queries: tl.constexpr,
@@ -232,15 +225,15 @@ def lowest_keys_kernel(
 
 @triton.jit(do_not_specialize=["count", "per_query", "columns"])
 def keys_in_groups_kernel(
-    panels: tl.tensor,
-    visible: tl.tensor,
-    queries: tl.tensor,
-    weights: tl.tensor,
-    groups: tl.tensor,
-    keys: tl.tensor,
-    count: tl.tensor,
-    per_query: tl.tensor,
-    columns: tl.tensor,
+    panels: Tile,
+    visible: Tile,
+    queries: Tile,
+    weights: Tile,
+    groups: Tile,
+    keys: Tile,
+    count: Tile,
+    per_query: Tile,
+    columns: Tile,
     kind: tl.constexpr,
     group: tl.constexpr,
     tile_groups: tl.constexpr,

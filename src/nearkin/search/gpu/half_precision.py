@@ -24,7 +24,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nearkin.kernels.reduced_distances import SMALLEST_DISTANCE
+from nearkin.kernels.error_bounds import SMALLEST_DISTANCE
 from nearkin.search.gpu.distances import GpuFormula
 
 MOST_AXES = 1 << 18  # keeps `sum_error` small

@@ -30,9 +30,8 @@ def check_tensor_rows(given: Any, name: str, allow_nan: bool) -> torch.Tensor:
 
 def has_tiny_values(rows: torch.Tensor) -> bool:
     """Tell whether some row might be too short to have a direction."""
-    return rows.dtype == torch.float64 and any(
-        ((block != 0) & (block.abs() < 2 / LARGEST_VALUE)).any() for block in _blocks(rows)
-    )
+    tiny = ((block != 0) & (block.abs() < 2 / LARGEST_VALUE) for block in _blocks(rows))
+    return rows.dtype == torch.float64 and any(marks.any() for marks in tiny)
 
 
 def _blocks(rows: torch.Tensor) -> list[torch.Tensor]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from nearkin.arrays import Array, Floats, Matrix
 from nearkin.kernels import distances, reduced_distances, sparse_distances
-from nearkin.kernels.error_bounds import ErrorBounds
+from nearkin.kernels.error_bounds import SMALLEST_DISTANCE, ErrorBounds
 from nearkin.kernels.reduced_distances import Reduced, SumOfAbsolutes, SumOfSquares
 from nearkin.search.metrics import parameters, transforms
 from nearkin.search.metrics.covariance import estimate_covariance, whitening
@@ -36,8 +36,8 @@ def _sum_error(terms: int) -> float:
     return (terms + _TERM_ULPS) * EPSILON
 
 
-def _bounds(reduced: Reduced, error: float, scale: float = 1.0) -> ErrorBounds:
-    return ErrorBounds(reduced, (1 + 2 * reduced.relative_error) * (1 + 2 * error), scale)
+def _bounds(reduced: Reduced, e: float, f: float, scale: float = 1.0) -> ErrorBounds:
+    return ErrorBounds(reduced, (1 + 2 * e) * (1 + 2 * f), e, scale)
 
 
 def _centre(rows: Array) -> Floats:
@@ -53,31 +53,36 @@ def _shrinking(growth: float) -> float:
 
 def minkowski(spec: MetricSpec, rows: Array, p: float, w: Any = None) -> Metric:
     columns = rows.shape[1]
-    error = _sum_error(columns)
+    error = reduced_error = _sum_error(columns)
+    underflow = SMALLEST_DISTANCE
+    concavity = min(p, 1.0)
     weights = np.ones(columns) if w is None else parameters.check_weights(w, columns, p)
     formula: distances.Formula = distances.Minkowski(weights, p)
-    reduced: Reduced = reduced_distances.LargestAbsolute(error)
+    reduced: Reduced = reduced_distances.LargestAbsolute()
     if p == 1:
-        formula, reduced = distances.Manhattan(weights), SumOfAbsolutes(error)
+        formula, reduced = distances.Manhattan(weights), SumOfAbsolutes()
     elif p == 2:
         kind = distances.SquaredEuclidean if spec.name == "sqeuclidean" else distances.Euclidean
-        formula, reduced = kind(weights), SumOfSquares(error)
+        formula, reduced = kind(weights), SumOfSquares()
     elif p == math.inf:
         formula = distances.Chebyshev(weights)
     elif p > _HIGHEST_SUMMED_POWER:  # largest <= distance <= largest * columns ** (1 / p)
         error += (columns ** (1 / p) - 1) / 2
     else:
-        reduced = reduced_distances.sum_of_powers(p, columns)
+        # A term's logarithm is off by at most `p * 0.0011 + 0.00023`, so a distance by under 0.1%.
+        # A term that is too small for float64 counts as 2**-1022, and a difference as 2**-1023.
+        reduced, reduced_error = reduced_distances.SumOfPowers(p, max(p, 1.0)), 0.002
+        underflow = max(underflow, (columns * 2.0 ** (-1000 * concavity)) ** (1 / reduced.root))
 
-    concavity = min(p, 1.0)
-    if w is None:
-        identity = Transform(storage_dtype(rows))
-        return Metric(spec, formula, _bounds(reduced, error), identity, {"p": p}, concavity)
-    scales = np.where(weights > 0, weights ** (1 / p), 0.0)
-    shrink = _shrinking(scales.max())
-    scaling = transforms.Scaling(storage_dtype(rows), _centre(rows), scales * shrink)
-    bounds = _bounds(reduced, error + scaling.relative_error**concavity, shrink**concavity)
-    return Metric(spec, formula, bounds, scaling, {"p": p, "w": weights}, concavity)
+    transform, params, shrink = Transform(storage_dtype(rows)), dict[str, Any](p=p), 1.0
+    if w is not None:
+        scales = np.where(weights > 0, weights ** (1 / p), 0.0)
+        shrink = _shrinking(scales.max())
+        transform = transforms.Scaling(transform.dtype, _centre(rows), scales * shrink)
+        error += transform.relative_error**concavity
+        params["w"] = weights
+    bounds = _bounds(reduced, reduced_error, error, shrink**concavity)._replace(underflow=underflow)
+    return Metric(spec, formula, bounds, transform, params, concavity)
 
 
 def standardized(spec: MetricSpec, rows: Array, V: Any = None) -> Metric:
@@ -101,7 +106,7 @@ def mahalanobis(spec: MetricSpec, rows: Array, V: Any = None, VI: Any = None) ->
     shrink = _shrinking(np.abs(directions).sum(axis=1).max())
     transform = transforms.Whitening(storage_dtype(rows), centre, directions * shrink, extent)
     error = _sum_error(rows.shape[1])
-    bounds = _bounds(SumOfSquares(error), error + transform.relative_error, shrink)
+    bounds = _bounds(SumOfSquares(), error, error + transform.relative_error, shrink)
     return Metric(spec, distances.Mahalanobis(directions), bounds, transform, {key: matrix})
 
 
@@ -109,37 +114,38 @@ def cosine(spec: MetricSpec, rows: Array, *, centred: bool = False) -> Metric:
     error = _sum_error(rows.shape[1])
     formula = distances.Correlation() if centred else distances.Cosine()
     transform = transforms.Normalizing(storage_dtype(rows), centred)
-    return Metric(spec, formula, _bounds(SumOfSquares(error), error), transform)
+    return Metric(spec, formula, _bounds(SumOfSquares(), error, error), transform)
 
 
 def hamming(spec: MetricSpec, rows: Array) -> Metric:
     error = _sum_error(rows.shape[1])
-    bounds = _bounds(reduced_distances.MismatchCount(error), error)
+    bounds = _bounds(reduced_distances.MismatchCount(), error, error)
     return Metric(spec, distances.Hamming(rows.shape[1]), bounds, Transform(storage_dtype(rows)))
 
 
 def haversine(spec: MetricSpec, rows: Array) -> Metric:
     error = _sum_error(rows.shape[1])
     sphere = transforms.Sphere(np.dtype(np.float64))  # float32 would blur the globe by half a metre
-    return Metric(spec, distances.Haversine(), _bounds(SumOfSquares(error), error), sphere)
+    return Metric(spec, distances.Haversine(), _bounds(SumOfSquares(), error, error), sphere)
 
 
 def exact_only(formula: distances.Formula, spec: MetricSpec, rows: Array) -> Metric:
-    reduced = reduced_distances.ExactDistance(formula, _sum_error(rows.shape[1]))
-    return Metric(spec, formula, _bounds(reduced, 0.0), Transform(storage_dtype(rows)))
+    bounds = _bounds(reduced_distances.ExactDistance(formula), _sum_error(rows.shape[1]), 0.0)
+    return Metric(spec, formula, bounds, Transform(storage_dtype(rows)))
 
 
 def sparse_minkowski(spec: MetricSpec, rows: Matrix, p: float) -> Metric:
     error = _sum_error(transforms.most_entries(rows))
     formula: distances.Formula = sparse_distances.SparseEuclidean(spec.name == "sqeuclidean")
-    reduced: Reduced = SumOfSquares(error)
+    reduced: Reduced = SumOfSquares()
     if p == 1:
-        formula, reduced = sparse_distances.SparseManhattan(), SumOfAbsolutes(error)
-    return Metric(spec, formula, _bounds(reduced, error), Transform(storage_dtype(rows)), {"p": p})
+        formula, reduced = sparse_distances.SparseManhattan(), SumOfAbsolutes()
+    bounds = _bounds(reduced, error, error)
+    return Metric(spec, formula, bounds, Transform(storage_dtype(rows)), {"p": p})
 
 
 def sparse_cosine(spec: MetricSpec, rows: Matrix) -> Metric:
     error = _sum_error(transforms.most_entries(rows))
-    bounds = _bounds(SumOfSquares(error), error)
+    bounds = _bounds(SumOfSquares(), error, error)
     transform = transforms.SparseNormalizing(storage_dtype(rows), error)
     return Metric(spec, sparse_distances.SparseCosine(), bounds, transform)

@@ -72,7 +72,7 @@ class Metric:
     def transform_queries(self, values: Matrix) -> tuple[Matrix, Floats]:
         """Return float64 queries' points, and each one's absolute error for `error_bounds`."""
         points = self.transform(values)
-        underflow = self.bounds.reduced.absolute_error * max(1.0, self.bounds.scale)
+        underflow = self.bounds.underflow * max(1.0, self.bounds.scale)
         if points is values:  # the identity has no error
             return points, np.array([underflow * self.bounds.factor]).repeat(values.shape[0])
         errors = self.transform.absolute_errors(values, points)

@@ -101,7 +101,7 @@ def fit_metric(
     metric: str | Callable[..., float],
     rows: Matrix,
     params: Mapping[str, Any] | None,
-    p: float | None = None,
+    p: Any = None,
 ) -> Metric:
     """Look a metric up, check its parameters, and estimate from `rows` any that are missing."""
     spec = find_spec(metric)

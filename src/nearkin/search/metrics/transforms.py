@@ -89,9 +89,8 @@ class Whitening(_Rounding):
         # A dot product of n terms, in any order, is off by under n * EPSILON times the sum of
         # their sizes. That holds for both points, and again for the formula's own projection.
         sizes = (np.abs(queries - self.centre) + self.extent) @ np.abs(self.directions).sum(axis=0)
-        return (
-            super().absolute_errors(queries, points) + 2 * (len(self.centre) + 2) * EPSILON * sizes
-        )
+        summing = 2 * (len(self.centre) + 2) * EPSILON * sizes
+        return super().absolute_errors(queries, points) + summing
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A user's own metric: a Python function, or one made with `numba.njit`.
 
-Kernels call it as `kernels/user_distance.py` describes. If it fails, the error is raised once the
-kernel has returned.
+Kernels call it as `kernels.distances.UserDistance` describes. If it fails, the error is raised once
+the kernel has returned.
 """
 
 import ctypes
@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Floats
+from nearkin.kernels.distances import UserDistance, buffer_size, split_buffer
 from nearkin.kernels.error_bounds import ErrorBounds
 from nearkin.kernels.reduced_distances import ExactDistance
 from nearkin.kernels.registry import load_compiler
-from nearkin.kernels.user_distance import UserDistance, buffer_size, split_buffer
 from nearkin.search.metrics.metric import Metric, MetricSpec
 from nearkin.search.metrics.transforms import Transform
 
@@ -25,7 +25,7 @@ _ERROR = 1e-6  # how far a ball tree lets the triangle inequality fail: float32 
 
 
 def _bounds(formula: UserDistance) -> ErrorBounds:
-    return ErrorBounds(ExactDistance(formula, _ERROR), 1 + 4 * _ERROR, 1.0)
+    return ErrorBounds(ExactDistance(formula), 1 + 4 * _ERROR, _ERROR)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +50,8 @@ class UserMetric(Metric):
                 errors.append(error)
 
         pointer: Any = ctypes.cast(python_loop, ctypes.c_void_p).value
-        formula = UserDistance(
-            self.compiled_loop.address if self.compiled_loop else pointer, buffer
-        )
+        address = self.compiled_loop.address if self.compiled_loop else pointer
+        formula = UserDistance(address, buffer)
         yield replace(self, formula=formula, bounds=_bounds(formula))
         if errors:
             raise errors[0]
@@ -74,7 +73,7 @@ def user_metric(
     spec: MetricSpec, function: Callable[..., float], params: Mapping[str, Any], columns: int
 ) -> Metric:
     """Wrap `function(query, row, **params)`. Only a ball tree assumes anything of it."""
-    compiled_loop = load_compiler().compile_user_metric(function, params)
+    compiled_loop = load_compiler().user_metric.compile_user_metric(function, params)
     unbound = UserDistance(0, np.empty(0))
     return UserMetric(
         spec,

@@ -13,7 +13,7 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from nearkin.arrays import Array, Floats, Longs, Mask
-from nearkin.table.columns.kinds import Date, Levelled, UsedColumn
+from nearkin.table.columns.kinds import Date, Levelled, UsedColumn, UsedColumns
 from nearkin.table.ordering import are_classes, first_rows, number_equal
 
 _MOST_DISAGREEING = 0.25  # of the sets of equal rows; more are repeated measurements, not copies
@@ -24,10 +24,7 @@ _COMMONEST = 4  # rows expected this often repeat too much by chance for copies 
 
 
 def number_copies(
-    columns: Sequence[UsedColumn],
-    values: Floats,
-    targets: Array | None = None,
-    order: Longs | None = None,
+    columns: UsedColumns, values: Floats, targets: Array | None = None, order: Longs | None = None
 ) -> Longs:
     """Give each row a number that it shares only with its copies.
 

@@ -8,7 +8,7 @@ Every term is a lookup table, as `features.py` describes. So a difference along 
 attributed to the features, which is how a distance is explained.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from scipy import sparse
 from nearkin.arrays import Array, Floats, Longs, Matrix
 from nearkin.parallel import block_slices
 from nearkin.table.columns.features import PLACE_AXES, Feature, Interpolation, knots_for_constant
-from nearkin.table.columns.kinds import Coordinate, Date, Levelled, Number, UsedColumn
+from nearkin.table.columns.kinds import Coordinate, Date, Levelled, Number, UsedColumns
 from nearkin.table.ordering import content_order
 
 METRICS = ("euclidean", "manhattan", "cosine")
@@ -136,7 +136,7 @@ def _level_axes(levels: int, metric: str) -> Floats:
     return np.vstack([unseen, corners]) / differing ** (1 if metric == "manhattan" else 0.5)
 
 
-def table_size(feature: Feature, columns: Sequence[UsedColumn]) -> int:
+def table_size(feature: Feature, columns: UsedColumns) -> int:
     """Return how many slots a feature's lookup tables have."""
     column = columns[feature.column]
     if feature.is_level and isinstance(column, Levelled):
@@ -145,10 +145,7 @@ def table_size(feature: Feature, columns: Sequence[UsedColumn]) -> int:
 
 
 def make_features(
-    columns: Sequence[UsedColumn],
-    order: Longs,
-    values: Floats,
-    knots_of: Callable[[Floats], Floats],
+    columns: UsedColumns, order: Longs, values: Floats, knots_of: Callable[[Floats], Floats]
 ) -> list[Feature]:
     """List the features of the columns in `order`: those with knots first, and then the levels."""
     positions = {column.name: position for position, column in enumerate(columns)}
@@ -175,7 +172,7 @@ def make_features(
 
 
 def scaled_encoder(
-    columns: Sequence[UsedColumn],
+    columns: UsedColumns,
     values: Floats,
     metric: str,
     order: Longs | None = None,

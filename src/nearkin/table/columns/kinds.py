@@ -91,6 +91,9 @@ class UsedColumn(Column):
         return self
 
 
+UsedColumns = Sequence[UsedColumn]
+
+
 @dataclass(frozen=True)
 class Quantity(UsedColumn):
     """A column whose values are amounts. NaN is missing, and so is text that cannot be read."""
@@ -333,7 +336,7 @@ def in_use(columns: Sequence[Column]) -> list[UsedColumn]:
     return [column for column in columns if isinstance(column, UsedColumn)]
 
 
-def read_columns(columns: Sequence[UsedColumn], frame: pd.DataFrame) -> Floats:
+def read_columns(columns: UsedColumns, frame: pd.DataFrame) -> Floats:
     """Return rows x columns, with each column kept together in memory."""
     if absent := [column.name for column in columns if column.name not in frame.columns]:
         raise ValueError(f"The table lacks these training columns: {listed(absent)}.")

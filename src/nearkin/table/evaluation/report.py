@@ -113,9 +113,8 @@ def evaluate_on(
     new = ~np.isin(grouped.numbers[known:], grouped.numbers[:known])
     seen = "repeat a training row" + "".join(f" or share its {name!r}" for name in grouped.columns)
     # Only the command line scores a test table, so this names its option.
-    hint = (
-        " If new rows will share it too, make it a feature with --use." if grouped.columns else ""
-    )
+    advice = " If new rows will share it too, make it a feature with --use."
+    hint = advice if grouped.columns else ""
     if not new.any():
         raise ValueError(f"All the test rows {seen}, so none is a new case.{hint}")
     test = test.take(new)
@@ -165,7 +164,7 @@ def _scored(
 
 def _report(model: Predictor, train: LabelledRows, test: LabelledRows, scored: Report) -> Report:
     table = model.state_.table
-    used = [column.name for column in table.used]
+    used = dict.fromkeys(column.name for column in table.used)
     importances = dict(zip(used, model.state_.importances().tolist(), strict=True))
     with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
         leaks = leaking_columns(model, train, test, scored["scores"][TRIVIAL])
@@ -174,9 +173,7 @@ def _report(model: Predictor, train: LabelledRows, test: LabelledRows, scored: R
         "k": model.k_,
         **scored,
         "importances": dict(Counter(importances).most_common()),
-        "left_out": {
-            each.name: each.note for each in table.columns if each.name not in importances
-        },
+        "left_out": {each.name: each.note for each in table.columns if each.name not in used},
         "notes": {each.name: each.note for each in table.used if each.note},
         "possible_leaks": leaks,
     }

@@ -67,9 +67,8 @@ def by_class(probabilities: pd.DataFrame, truth: pd.Series) -> dict[str, Any]:
     names = pd.Index(sorted({*truth.astype(str), *map(str, probabilities.columns)}))
     pair = [names.get_indexer(each.astype(str)) for each in (truth, probabilities.idxmax(axis=1))]
     labels = np.arange(len(names))
-    precision, recall, _, rows = metrics.precision_recall_fscore_support(
-        *pair, labels=labels, zero_division=np.nan
-    )
+    by_label = metrics.precision_recall_fscore_support(*pair, labels=labels, zero_division=np.nan)
+    precision, recall, _, rows = by_label
     columns = {"precision": precision, "recall": recall, "rows": rows.astype(int)}
     classes = pd.DataFrame(columns, names).replace({np.nan: None}).to_dict("index")
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about a lone class

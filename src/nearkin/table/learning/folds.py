@@ -3,14 +3,14 @@
 Learning sees a table in the order of its content, and with each copy counted once.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.arrays import Array, Floats, Longs
-from nearkin.table.columns.kinds import UsedColumn
+from nearkin.table.columns.kinds import UsedColumns
 from nearkin.table.ordering import EqualRows, are_classes, content_order
 from nearkin.voting import Weighting
 
@@ -31,7 +31,7 @@ class LearningOptions(NamedTuple):
 
 
 class LearningSet(NamedTuple):
-    columns: Sequence[UsedColumn]
+    columns: UsedColumns
     column_order: Longs
     class_order: Longs  # the caller's number for each class here; empty for regression
     values: Floats
@@ -58,7 +58,7 @@ class LearningSet(NamedTuple):
 
 
 def make_learning_set(
-    columns: Sequence[UsedColumn],
+    columns: UsedColumns,
     values: Floats,
     targets: Array,
     weights: Floats,

@@ -67,6 +67,9 @@ class NcaRows(NamedTuple):
         return NcaRows._make([levels.take(rows, axis=1), *(field[rows] for field in by_row)])
 
 
+_InPoints = Iterable[tuple[NcaRows, Singles]]  # some rows, and the gradients in their points
+
+
 class Objective:
     """The loss on some rows. With `logarithm`, the additive model is of the log of the target."""
 
@@ -247,11 +250,7 @@ class Objective:
         return clipped * (2 * errors - clipped), 2 * clipped * in_mean, 2 * clipped * in_adjustment
 
     def _chain(
-        self,
-        scaled: NcaParameters,
-        in_points: Iterable[tuple[NcaRows, Singles]],
-        mismatches: Array,
-        adjustment: Array,
+        self, scaled: NcaParameters, in_points: _InPoints, mismatches: Array, adjustment: Array
     ) -> NcaParameters:
         """Turn gradients in the points into gradients in the parameters, by the chain rule.
 

@@ -40,9 +40,8 @@ def grouped_table(
     asked = dict(asked or {})
     if rows.groups is not None and rows.groups.name is not None:
         asked.setdefault(rows.groups.name, "groups")
-    columns, values = choose_columns(
-        rows.frame, asked, rows.coded_targets(), keep_all=rows.origin.is_array, earlier=earlier
-    )
+    targets, is_array = rows.coded_targets(), rows.origin.is_array
+    columns, values = choose_columns(rows.frame, asked, targets, keep_all=is_array, earlier=earlier)
     grouping = group_rows(StoredTable(rows, columns, values))
     return StoredTable(rows, without_unused_groups(columns, grouping.columns), values), grouping
 
