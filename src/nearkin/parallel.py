@@ -21,7 +21,9 @@ from contextlib import AbstractContextManager
 from numbers import Integral
 from typing import Any, TypeVar
 
-import joblib  # not on first use, when a fork could leave its import lock held
+# These load now and not on first use, when a fork could leave a module's import lock held.
+import joblib
+import numpy.ma  # noqa: F401  # NumPy and Numba would load it in the middle of a search
 from threadpoolctl import ThreadpoolController
 
 from nearkin.arrays import Array

@@ -24,10 +24,10 @@ def to_contents(state: SegmentSet, *, with_engine: bool = False) -> dict[str, An
         "algorithm": config.algorithm,
         "n_jobs": config.n_jobs,
     }
-    contents = {"kind": "Index", "options": options, "next_id": state.next_id}
+    contents = {"kind": "Index", "options": options}
     match state.segments:
         case [Segment(CpuBackend() as backend, ids, tombstones=None)] if with_engine:
-            return contents | {"ids": ids, "backend": backend.to_arrays()}
+            return contents | {"backend": backend.to_arrays(), "ids": ids, "next_id": state.next_id}
     rows = state.rows()
     if is_sparse(rows):
         rows = {
@@ -36,7 +36,7 @@ def to_contents(state: SegmentSet, *, with_engine: bool = False) -> dict[str, An
             "indptr": rows.indptr,
             "shape": rows.shape,
         }
-    return contents | {"ids": state.ids(), "rows": rows}
+    return contents | {"rows": rows, "ids": state.ids(), "next_id": state.next_id}
 
 
 def from_contents(contents: dict[str, Any], device: str) -> SegmentSet:
