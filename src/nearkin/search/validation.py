@@ -25,10 +25,11 @@ def check_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) 
     Its dtype and layout are left alone, so that a large input is converted a block at a time.
     A sparse matrix becomes a CSR array with sorted columns, no repeats and no stored zeros.
     """
-    small = type(given) is np.ndarray and given.size <= FEW_VALUES and given.ndim == 2
-    if small and given.dtype.char in "df" and is_plainly_fine(given):
+    if type(given) is np.ndarray and given.ndim == 2 and _are_few_and_fine(given):
         return given
     rows = _as_sparse(given, name) if is_sparse(given) else _as_numbers(given, name)
+    if rows is not given and not is_sparse(rows) and _are_few_and_fine(rows):
+        return rows
     find = _too_large if allow_nan else _unusable_floats
     if rows.dtype.kind != "f":
         if rows.dtype.itemsize < 8:  # float64 holds every such integer
@@ -42,6 +43,10 @@ def check_rows(given: Any, name: str, threads: int, *, allow_nan: bool = False) 
 def is_plainly_fine(floats: Array) -> bool:
     """Pass a few ordinary numbers at once. The full checks take longer than their search."""
     return float(np.vdot(floats, floats)) < _EXACT_SQUARES  # False for NaN
+
+
+def _are_few_and_fine(array: Array) -> bool:
+    return array.size <= FEW_VALUES and array.dtype.char in "df" and is_plainly_fine(array)
 
 
 def check_shape(array: Any, name: str, *, limited: bool = True) -> None:
@@ -92,7 +97,8 @@ def check_nothing_lost(given: Any, array: Array, name: str) -> None:
         raise ValueError(f"{name} has a masked cell at row {row}, column {column}. {_FILL_IT}")
     if is_sparse(array) or array.dtype != np.float64 or getattr(given, "dtype", None) == np.float64:
         return
-    if _first_cell(array, _beyond_exact, 1):  # a list or a frame may have mixed in integers
+    # A list or a frame may have mixed in integers.
+    if not _are_few_and_fine(array) and _first_cell(array, _beyond_exact, 1):
         cells = given.rows() if hasattr(given, "rows") else given
         cells = np.asarray(cells.astype(object) if hasattr(cells, "astype") else cells, object)
         for row, column in np.argwhere(np.abs(array) >= EXACT_INTEGERS):
