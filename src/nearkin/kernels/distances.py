@@ -15,12 +15,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nearkin.arrays import Floats
-from nearkin.kernels import simd
-from nearkin.kernels.panels import PANEL_ROWS, AnyPanel, Panel, column_of, differences
+from nearkin.kernels.panels import AnyPanel, column_of, differences
 from nearkin.kernels.registry import inline, method
 from nearkin.kernels.simd import (
     Vector,
     absolute,
+    any_lane,
+    c_math,
     maximum,
     minimum,
     read,
@@ -36,7 +37,6 @@ point_distance = method("point_distance", lambda _formula, distance: distance)
 UNDERFLOW_LIMIT = 1e-180  # a sum below this may have lost terms, and is summed again, rescaled
 RESCALE = 2.0**600  # a power of two, so that rescaling is exact
 CANCELLATION_LIMIT = 2.0**-10  # below this, 1 - cos has lost too many digits
-_HEADER = 1 + PANEL_ROWS  # of the buffer of a `UserDistance`
 
 
 @inline
@@ -54,7 +54,7 @@ class Euclidean(NamedTuple):
     def distances(self, panel: AnyPanel, query: Floats) -> Vector:
         total = _sum_of_squares(panel, query, self.weights, 1.0)
         tiny = total < UNDERFLOW_LIMIT
-        if simd.any_lane(tiny):
+        if any_lane(tiny):
             rescaled = sqrt(_sum_of_squares(panel, query, self.weights, RESCALE))
             return where(tiny, rescaled * (1.0 / RESCALE), sqrt(total))
         return sqrt(total)
@@ -108,7 +108,7 @@ def _sum_of_powers(
     total = panel.zeros
     for column in range(len(query)):
         gaps = _absolute_differences(panel, query, weights, column) / unit
-        total += simd.c_math("pow", gaps, (p,)) * read(weights, column)
+        total += c_math("pow", gaps, (p,)) * read(weights, column)
     return total
 
 
@@ -120,11 +120,11 @@ class Minkowski(NamedTuple):
         unit = panel.zeros + 1.0
         total = _sum_of_powers(panel, query, self.weights, self.p, unit)
         is_extreme = (total < UNDERFLOW_LIMIT) | (total == np.inf)
-        if simd.any_lane(is_extreme):
+        if any_lane(is_extreme):
             largest = _largest(panel, query, self.weights)
             unit = where(is_extreme & (largest > 0.0), largest, unit)
             total = _sum_of_powers(panel, query, self.weights, self.p, unit)
-        return simd.c_math("pow", total, (1.0 / self.p,)) * unit
+        return c_math("pow", total, (1.0 / self.p,)) * unit
 
     def point_distance(self, distance: float) -> float:
         return math.pow(distance, min(self.p, 1.0))
@@ -175,7 +175,7 @@ def _cosine(panel: AnyPanel, query: Floats, offsets: Any, query_offsets: Any) ->
     both = lengths * query_length
     result = where(both == 0.0, 1.0, 1.0 - products / both)
     close = result < CANCELLATION_LIMIT
-    if simd.any_lane(close):
+    if any_lane(close):
         chords = panel.zeros
         for column in range(len(query)):
             values = column_of(panel, column) - offsets[0] - offsets[1]
@@ -218,11 +218,11 @@ class Haversine(NamedTuple):
     """The angle between two (latitude, longitude) pairs, in radians."""
 
     def distances(self, panel: AnyPanel, query: Floats) -> Vector:
-        north = simd.c_math("sin", differences(panel, query, 0) * 0.5, ())
-        east = simd.c_math("sin", differences(panel, query, 1) * 0.5, ())
-        narrowing = simd.c_math("cos", column_of(panel, 0), ()) * math.cos(read(query, 0))
+        north = c_math("sin", differences(panel, query, 0) * 0.5, ())
+        east = c_math("sin", differences(panel, query, 1) * 0.5, ())
+        narrowing = c_math("cos", column_of(panel, 0), ()) * math.cos(read(query, 0))
         haversine = minimum(maximum(north * north + narrowing * east * east, 0.0), 1.0)
-        return simd.c_math("asin", sqrt(haversine), ()) * 2.0
+        return c_math("asin", sqrt(haversine), ()) * 2.0
 
     def point_distance(self, distance: float) -> float:
         return 2.0 * math.sin(0.5 * min(distance, math.pi))
@@ -301,44 +301,3 @@ class Boolean(NamedTuple):
 
 
 JACCARD, DICE, SOKAL_SNEATH, ROGERS_TANIMOTO, RUSSELL_RAO, YULE = map(Boolean, range(6))
-
-
-def buffer_size(columns: int) -> int:
-    return _HEADER + (PANEL_ROWS + 1) * columns
-
-
-def split_buffer(buffer: Floats, columns: int) -> tuple[Floats, Floats, Floats]:
-    """View the failure mark, the distances, and the rows, of which the first is the query."""
-    return buffer[:1], buffer[1:_HEADER], buffer[_HEADER:].reshape(-1, columns)
-
-
-class UserDistance(NamedTuple):
-    """A user's own metric, which kernels call through a C function pointer.
-
-    One compiled kernel therefore serves every such metric. The pointer leads to a loop over a panel
-    of rows. The loop gets copies, so it cannot alter the index. All passes through one buffer::
-
-        failure | 32 distances | the query | row 0 | row 1 | ... | row 31
-
-    `failure` is 0, or 1 more than the lane at which the metric failed. Once it is set, the rest of
-    the search calls nothing.
-    """
-
-    address: int
-    buffer: Floats
-
-    def distances(self, panel: Panel, query: Floats) -> Vector:
-        columns = len(query)
-        simd.store(self.buffer, 1, panel.zeros + np.inf)
-        if not read(self.buffer, 0):
-            for column in range(columns):
-                simd.store(self.buffer, _HEADER + column, read(query, column))
-            for lane in range(panel.size):
-                for column in range(columns):
-                    value = read(panel.values, panel.start + lane + column * panel.column_step)
-                    simd.store(self.buffer, _HEADER + (lane + 1) * columns + column, value)
-            simd.call_pointer(self.buffer, self.address, panel.size, columns)
-        return simd.load(self.buffer, 1, panel.zeros)
-
-    def point_distance(self, distance: float) -> float:
-        return max(distance, 0.0)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array, Floats, Mask
+from nearkin.kernels.tree_bounds import distances_to_box, to_thresholds
 from nearkin.kernels.tree_build import FAN_OUT
-from nearkin.kernels.tree_search import distances_to_box, to_thresholds
 from nearkin.parallel import block_slices
 from nearkin.search.index import Index, state_of
 from nearkin.search.metrics.metric import Metric

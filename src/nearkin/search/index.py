@@ -342,7 +342,7 @@ def state_of(index: Index) -> SegmentSet:
 
 
 def tree_of(index: Index) -> tuple[Any, Integers]:
-    """Return a tree's arrays, as `kernels.tree_search` has them, and the row at each position."""
+    """Return a tree's arrays, as `kernels.tree_bounds` has them, and the row at each position."""
     match state_of(index).segments[0].backend:
         case CpuBackend(engine=TreeEngine() as engine):
             return engine.tree, engine.storage.rows

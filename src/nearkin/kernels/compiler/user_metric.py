@@ -11,7 +11,7 @@ import numba
 from numba.core.errors import NumbaError
 from numba.extending import is_jitted
 
-from nearkin.kernels.distances import buffer_size, split_buffer
+from nearkin.kernels.user_distance import buffer_size, split_buffer
 
 
 def compile_user_metric(function: Callable[..., float], params: Mapping[str, Any]) -> Any:

@@ -12,11 +12,11 @@ import numpy as np
 from nearkin.arrays import Longs, Mask, Matrix
 from nearkin.kernels.arguments import NO_COUNTS, Results, RowShare
 from nearkin.parallel import block_slices, run_tasks
-from nearkin.search.backend import CountingSearch, search_by_growing_k
 from nearkin.search.cpu.engine import Engine, Task
 from nearkin.search.cpu.planner import ENGINES, Plan, Workload, engine_for_batch, plan_index
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.query import Query
+from nearkin.search.radius import CountingSearch, search_by_growing_k
 from nearkin.search.results import Hits, Neighbors, merge_top_k
 from nearkin.search.storage import Storage
 

@@ -13,8 +13,8 @@ import numpy as np
 from nearkin.arrays import Array, Floats, Mask, Matrix, as_dense, is_sparse
 from nearkin.kernels.panels import NumpyPanel
 from nearkin.search.backend import Backend
+from nearkin.search.distance_matrix import DistanceMatrixSearch
 from nearkin.search.metrics.metric import Metric
-from nearkin.search.precomputed import DistanceMatrixSearch
 from nearkin.search.query import Query
 from nearkin.search.results import Hits, Neighbors
 from nearkin.search.validation import storage_dtype

@@ -10,7 +10,8 @@ import numpy as np
 from nearkin.arrays import Array, Integers, Longs, Mask, aligned_empty
 from nearkin.kernels.arguments import Batch, QueryBlock, Refiner, Results, RowShare
 from nearkin.kernels.candidates import empty_candidates, list_capacity
-from nearkin.kernels.refine import REFINED_AT_ONCE, RUN
+from nearkin.kernels.refine import REFINED_AT_ONCE
+from nearkin.kernels.sorting import RUN
 from nearkin.search.cpu.cost_model import CostModel
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.query import Query

@@ -16,15 +16,9 @@ from nearkin.arrays import Array, Integers, aligned_empty, is_sparse
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.panels import PANEL_ROWS
 from nearkin.kernels.refine import DenseRows
+from nearkin.kernels.tree_bounds import BallTreeArrays, KdTreeArrays, fit_balls, fit_boxes
 from nearkin.kernels.tree_build import FAN_OUT
-from nearkin.kernels.tree_search import (
-    BallTreeArrays,
-    KdTreeArrays,
-    TraversalStack,
-    fit_balls,
-    fit_boxes,
-    search_tree,
-)
+from nearkin.kernels.tree_search import TraversalStack, search_tree
 from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.cpu.engine import Engine
 from nearkin.search.cpu.partition import make_nodes, partition

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from nearkin.arrays import Longs, Mask, Matrix, as_dense, on_host
-from nearkin.search.backend import search_by_growing_k
 from nearkin.search.gpu.device import Device
 from nearkin.search.gpu.distances import ABSENT, GpuFormula
 from nearkin.search.gpu.refine import ShardSearch, TopK
 from nearkin.search.gpu.shards import DeviceShard, make_shards
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.query import Query
+from nearkin.search.radius import search_by_growing_k
 from nearkin.search.results import Hits, Neighbors
 
 _BYTES_PER_COLUMN, _BYTES_PER_NEIGHBOR = 64, 128  # of a query, with all that is made from each

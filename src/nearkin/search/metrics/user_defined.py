@@ -1,6 +1,6 @@
 """A user's own metric: a Python function, or one made with `numba.njit`.
 
-Kernels call it as `kernels.distances.UserDistance` describes. If it fails, the error is raised once
+Kernels call it as `kernels/user_distance.py` describes. If it fails, the error is raised once
 the kernel has returned.
 """
 
@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Floats
-from nearkin.kernels.distances import UserDistance, buffer_size, split_buffer
 from nearkin.kernels.error_bounds import ErrorBounds
 from nearkin.kernels.reduced_distances import ExactDistance
 from nearkin.kernels.registry import load_compiler
+from nearkin.kernels.user_distance import UserDistance, buffer_size, split_buffer
 from nearkin.search.metrics.metric import Metric, MetricSpec
 from nearkin.search.metrics.transforms import Transform
 
