@@ -118,8 +118,9 @@ def _one_column(names: list[str] | None, table: Table, target: Any) -> Any:
 
 
 def _task(y: pd.Series, asked: PredictionTask | None) -> PredictionTask:
-    inferred = PredictionTask.classification if looks_like_classes(y) else PredictionTask.regression
-    task = asked or inferred
+    task = asked
+    if task is None:
+        task = PredictionTask.classification if looks_like_classes(y) else PredictionTask.regression
     if task is PredictionTask.regression and y.dtype.kind not in "biuf":
         raise ValueError(f"{y.name!r} does not hold numbers, so it cannot be a regression target.")
     if asked is None and y.dtype.kind not in "iuf" and y.nunique() > max(30, len(y) / 2):

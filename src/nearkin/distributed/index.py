@@ -11,7 +11,7 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.distributed import queries, sources
-from nearkin.distributed.shards import estimate_covariance, make_shards
+from nearkin.distributed.shards import check_chunk, estimate_covariance, make_shards
 from nearkin.distributed.sources import as_table, is_lazy, opened, selected
 from nearkin.distributed.tasks import Lazy, constant, fetch, keep, task, thread_total
 from nearkin.search import IndexConfig, Neighbors, check_k, check_mask, check_radii
@@ -271,8 +271,14 @@ def _radius_chunks(radii: Any, table: da.Array, name: str) -> list[Lazy]:
 
 
 def _batch(
-    config: IndexConfig, rows: Any, first: int, radii: Any, is_stored: bool, name: str, r_name: str
+    config: IndexConfig,
+    rows: Any,
+    first: int,
+    radii: Any,
+    is_stored: bool,
+    name: str,
+    radii_name: str,
 ) -> queries.QueryBatch:
-    rows = config.check(rows, f"The chunk of {name} from row {first}" if first else name)
-    radii = None if radii is None else check_radii(radii, len(rows), r_name)
+    rows = check_chunk(rows, first, config, name)
+    radii = None if radii is None else check_radii(radii, len(rows), radii_name)
     return queries.QueryBatch(rows, radii, first + np.arange(len(rows)) if is_stored else None)

@@ -16,12 +16,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin import search
 from nearkin.arrays import Array, Floats, Longs, Mask
 from nearkin.distributed.shards import Shard, Shards
 from nearkin.distributed.tasks import Lazy, task
 from nearkin.parallel import block_slices
-from nearkin.search import BoundingBox, Hits, Neighbors
+from nearkin.search import (
+    BoundingBox,
+    Hits,
+    Neighbors,
+    collect_hits,
+    leave_out,
+    merge_hits,
+    merge_top_k,
+)
 
 _MERGED_AT_ONCE = 16  # shards; more make fewer tasks, but a task's inputs must all be in memory
 
@@ -72,7 +79,7 @@ def without_own_rows(batch: QueryBatch, k: int, result: TopK) -> TopK:
     `leave_out_own_rows` would overwrite its input, which Dask may need again.
     """
     _, ids, *_ = result
-    return tuple(search.leave_out(ids == np.asarray(batch.own_rows)[:, None], k, *result))
+    return tuple(leave_out(ids == np.asarray(batch.own_rows)[:, None], k, *result))
 
 
 def _ask(search: Callable[..., Any], shards: Shards, requests: Lazy, *arguments: Any) -> list[Lazy]:
@@ -147,7 +154,7 @@ def _collect(batch: QueryBatch, k: int, *parts: ShardResult) -> TopK:
 def _merge_nearest(k: int, found: TopK, *parts: ShardResult) -> TopK:
     result = tuple(array.copy() for array in found)
     for asked, arrays in filter(None, parts):
-        merged = search.merge_top_k([tuple(whole[asked] for whole in result), arrays], k)
+        merged = merge_top_k([tuple(whole[asked] for whole in result), arrays], k)
         for whole, array in zip(result, merged, strict=True):
             whole[asked] = array
     return result
@@ -166,5 +173,5 @@ def _search_within(
 
 
 def _merge_within(batch: QueryBatch, *parts: Hits | None) -> Neighbors:
-    hits = search.merge_hits(filter(None, parts), len(batch.queries))
-    return search.collect_hits([hits], len(batch.queries), batch.own_rows)
+    hits = merge_hits(filter(None, parts), len(batch.queries))
+    return collect_hits([hits], len(batch.queries), batch.own_rows)

@@ -57,7 +57,7 @@ def estimate_covariance(table: da.Array, config: IndexConfig, *, full: bool) -> 
     It sums in the blocks and the order that one machine does, so that the bits are the same.
     """
     count, size = table.shape[0], covariance.block_rows(table.shape[1])
-    blocks = [task(_checked, *chunk, config) for chunk in chunks_of(table.rechunk({0: size}))]
+    blocks = [task(check_chunk, *chunk, config) for chunk in chunks_of(table.rechunk({0: size}))]
     first = table[0].astype(np.float64).compute()
     sums = (task(covariance.offset_sum, block, first) for block in blocks)
     mean = fetch([functools.reduce(operator.add, sums)])[0] / count
@@ -81,7 +81,7 @@ def make_shards(
         target_chunks = list(targets.rechunk({0: table.chunks[0]}).to_delayed().ravel())
     checker = constant(config)
     chunks = [
-        (task(_checked, chunk, first, checker), first, y)
+        (task(check_chunk, chunk, first, checker), first, y)
         for (chunk, first), y, length in zip(
             chunks_of(table), target_chunks, table.chunks[0], strict=True
         )
@@ -110,8 +110,9 @@ def _regrouped(chunks: list[tuple[Lazy, int, Lazy]], count: int, regions: int) -
     return [list(pieces) for pieces in zip(*divided, strict=True)]
 
 
-def _checked(chunk: Any, first: int, config: IndexConfig) -> Any:
-    return config.check(chunk, f"The chunk of X from row {first}" if first else "X")
+def check_chunk(chunk: Any, first: int, config: IndexConfig, name: str = "X") -> Any:
+    """Check the rows from number `first` on. An error counts rows from there, and says so."""
+    return config.check(chunk, f"The chunk of {name} from row {first}" if first else name)
 
 
 def _sample(rows: Array, first: int, fraction: float) -> tuple[Array, Longs]:

@@ -179,7 +179,12 @@ def as_graph(found: Neighbors, training_rows: int, mode: str) -> sparse.csr_matr
 
 
 def nearest_outside(
-    search: AnyIndex, queries: Matrix, own: Longs, groups: Longs, k: int, allowed: Mask | None
+    search: AnyIndex,
+    queries: Matrix,
+    own: Longs,
+    groups: Longs,
+    k: int,
+    allowed: Mask | None = None,
 ) -> Neighbors:
     """Find the `k` nearest rows outside each query's group, for leave-group-out validation.
 

@@ -223,8 +223,9 @@ def _regular(chunk: str, dialect: Dialect) -> tuple[pa.Table, Longs] | None:
     except pa.ArrowInvalid:
         return None
     heights = np.ones(len(cells), np.int64)
+    signs = {"\n": 1, "\r": 1, "\r\n": -1} if multiline and "\r" in chunk else {"\n": 1}
     for column in cells.columns if multiline else ():
-        for end, sign in [("\n", 1)] + [("\r", 1), ("\r\n", -1)] * ("\r" in chunk):
+        for end, sign in signs.items():
             heights += sign * pc.count_substring(column, end).to_numpy()
     return cells, np.r_[0, heights.cumsum()]
 

@@ -127,8 +127,7 @@ def _search_folds(
         if not np.array_equal(voters, np.arange(len(points))):  # spare a copy, where all vote once
             points = points[voters]
         index = Index(points, encoder.metric, n_jobs=n_jobs)
-        own, groups = data.groups[held_out], data.groups[voters]
-        found = nearest_outside(index, queries, own, groups, k, allowed=None)
+        found = nearest_outside(index, queries, data.groups[held_out], data.groups[voters], k)
         rows = voters[found.indices]
         return held_out, found.distances, rows, baselines[held_out, None] - baselines[rows]
 

@@ -129,8 +129,9 @@ class HeldOut(NamedTuple):
 
     def search(self, points: Floats, width: int) -> tuple[Floats, Longs, Longs]:
         """Return distances, unique rows and their counts. Padding is empty, and farthest."""
-        index, groups = self.training_set.index, (self.query_groups, self.unique_groups)
-        distances, found = nearest_outside(index, points, *groups, width, allowed=None)
+        distances, found = nearest_outside(
+            self.training_set.index, points, self.query_groups, self.unique_groups, width
+        )
         padding = found < 0
         farthest = distances.max(axis=1, where=~padding, initial=0, keepdims=True)
         found = np.where(padding, found[:, :1], found)
