@@ -161,7 +161,7 @@ def test_a_few_queries_share_out_the_rows(build, is_cpu_engine, rng, monkeypatch
 
 
 def test_radius_answers_of_very_different_sizes(build, rng, monkeypatch):
-    monkeypatch.setattr("nearkin.search.backend._ROUND_RESULTS", 1 << 12)
+    monkeypatch.setattr("nearkin.search.radius._ROUND_RESULTS", 1 << 12)
     X = np.r_[rng.normal(size=(900, 2)) * 1e-3, rng.uniform(1, 9, (900, 2))]
     Q = np.r_[rng.uniform(-9, 9, (300, 2)), X[:3]]
     assert_within(build(X).query_radius(Q, 0.2), ranked(X, Q), 0.2)
