@@ -8,7 +8,7 @@ demo: .venv/.base
 
 test: .venv/.test
 	$(BIN)/pytest -q -n auto -W error
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto -W error tests/search/test_contract.py -k "not gpu and not numpy"
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto -W error tests/search/test_contract.py -k "not gpu"
 
 test-gpu: .venv/.test .venv/.gpu
 	$(BIN)/pytest -q -n auto -W error --require-gpu -k gpu tests/gpu tests/search

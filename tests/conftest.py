@@ -33,12 +33,6 @@ def pytest_configure(config):
             raise pytest.UsageError(f"These tests need a real GPU. {error}") from error
 
 
-@pytest.fixture(autouse=True)
-def kernels_from_the_start(monkeypatch):
-    """Or a test's engine would depend on which tests ran before it."""
-    monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 0)
-
-
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

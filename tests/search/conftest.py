@@ -13,7 +13,7 @@ DENSE_ENGINES = ["kd_tree", "ball_tree", "flat", "quantized coarsest", "quantize
 CPU_ENGINES = [*DENSE_ENGINES, "inverted"]
 
 
-@pytest.fixture(params=[*CPU_ENGINES, "numpy", "gpu"])
+@pytest.fixture(params=[*CPU_ENGINES, "gpu"])
 def engine(request):
     """Name each way of searching in turn."""
     return request.param
@@ -34,9 +34,6 @@ def build(engine, request, monkeypatch):
     """Make an `Index` on that engine, even where `brute` would take another scan."""
     if engine == "gpu":
         return request.getfixturevalue("build_on_gpu")
-    if engine == "numpy":
-        monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 1e30)
-        return Index
 
     def forced_scan(rows, metric, batch, scans, tree_work):
         storage = rows.store(golden_ratio_order(len(rows.table)), batch.threads)

@@ -84,7 +84,6 @@ def test_the_forking_thread_keeps_its_own_lock():
 def test_a_child_forked_during_an_update_has_the_rows_from_before(
     owner, step, sent, rng, monkeypatch
 ):
-    monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 0)
     X, lost, more = rng.normal(size=(3, 50, 3))
     index = Index(X, algorithm="kd_tree")
     index = index_from_contents(index_to_contents(index, with_engine=True)) if sent else index

@@ -49,14 +49,6 @@ def test_a_tree_is_built_only_where_its_bounds_hold(spec, X):
         assert build(spec, X, algorithm=tree).algorithm == (tree if tree in spec.trees else "brute")
 
 
-def test_numpy_gives_the_kernels_bits_or_is_not_used(spec, X, monkeypatch):
-    expected = build(spec, X).query(X, 60)
-    monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 1e30)
-    index = build(spec, X)
-    assert (type(backend_of(index)).__name__ == "DeferredBackend") == spec.in_numpy
-    assert_nearest(index.query(X, 60), expected)
-
-
 def test_a_gpu_gives_the_cpus_bits_or_refuses(spec, X, gpu):
     with refused_unless(spec.gpu, "A GPU searches dense rows by these metrics"):
         assert_nearest(build(spec, X, device=gpu).query(X, 5), build(spec, X).query(X, 5))

@@ -63,18 +63,3 @@ def test_threads_do_not_share_a_prepared_query(rng):
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda query: index.query(query[None], 5), Q))
     assert_nearest([np.vstack(each) for each in zip(*found, strict=True)], index.query(Q, 5))
-
-
-@pytest.mark.parametrize(
-    "metric", ["cosine", "correlation", "canberra", "braycurtis", "nan_euclidean"]
-)
-def test_a_small_index_takes_up_its_engine_without_changing_a_bit(rng, monkeypatch, metric):
-    monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 1e9)
-    X = np.float32(rng.integers(-1, 3, (600, 3)) * rng.choice([1, 0.3], (600, 1)))
-    X[::7, 1:] = np.nan if metric == "nan_euclidean" else 0
-    index, allowed = Index(X, metric), rng.random(600) < 0.5
-    before = index.query(None, 200, allowed=allowed)
-    assert not backend_of(index).built
-    monkeypatch.setattr("nearkin.search.cpu.deferred.NUMPY_BUDGET.left", 1)
-    assert_nearest(index.query(None, 200, allowed=allowed), before)
-    assert backend_of(index).built

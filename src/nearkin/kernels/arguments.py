@@ -9,22 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array, Floats, Integers, Longs
+from nearkin.arrays import Array, Floats, Longs
 from nearkin.kernels.candidates import Candidates
-from nearkin.kernels.distances import Formula
+from nearkin.kernels.runtime.blocks import BoundKernel
 
 NO_COUNTS = np.empty(0, np.int64)
 
 
 class QueryBlock(NamedTuple):
-    values: Any  # a float64 array, or `refine.SparseRows`
+    values: Any  # a float64 array, or `exact.SparseRows`
     points: Any
     absolute_errors: Floats  # see `error_bounds`
     radii: Floats  # empty if there is no largest distance
     destinations: Longs  # where in `Results` each query's answer goes
-
-    def take(self, chosen: Longs) -> "QueryBlock":
-        return QueryBlock._make(field[chosen] if len(field) else field for field in self)
 
 
 class Results(NamedTuple):
@@ -40,14 +37,14 @@ class Results(NamedTuple):
 
 
 class Refiner(NamedTuple):
-    """What it takes to turn candidates into exact, sorted results."""
+    """What an engine needs to turn candidates into exact, sorted results.
 
-    formula: Formula
-    stored: Any  # `refine.DenseRows` or `refine.SparseRows`
-    next_duplicate: Integers  # by row number: the next identical row, or -1; or empty
-    distances: Floats  # working space, as are the next two
+    The formula and the stored rows are hidden in a bound kernel, so an engine's code serves them all.
+    """
+
+    rank: BoundKernel  # `ranking.rank_candidates`
+    distances: Floats  # where that leaves its results
     labels: Longs
-    panel: Array
 
 
 class RowShare(NamedTuple):

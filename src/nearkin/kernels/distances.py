@@ -4,9 +4,7 @@ Each *formula* is computed in float64 from the stored values, one column after a
 first, with every operation rounded on its own. Speed comes from taking several rows at once, one to
 a lane, which leaves each row's arithmetic as it would be alone. `docs/search.md` states them all.
 
-A formula is a named tuple with two methods. `distances` takes a panel of rows and a query.
-`point_distance` turns one such distance into the distance between the two rows' points, as
-`error_bounds` needs it; by default they are equal.
+A formula is a named tuple whose `distances` method takes a panel of rows and a query.
 """
 
 import math
@@ -15,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nearkin.arrays import Floats
-from nearkin.kernels.panels import AnyPanel, column_of, differences
+from nearkin.kernels.panels import Panel, column_of, differences
 from nearkin.kernels.registry import inline, method
 from nearkin.kernels.simd import (
     Vector,
@@ -32,7 +30,6 @@ from nearkin.kernels.simd import (
 Formula: TypeAlias = Any
 
 exact_distances = method("distances")  # (formula, panel, query) -> a distance for each row
-point_distance = method("point_distance", lambda _formula, distance: distance)
 
 UNDERFLOW_LIMIT = 1e-180  # a sum below this may have lost terms, and is summed again, rescaled
 RESCALE = 2.0**600  # a power of two, so that rescaling is exact
@@ -40,7 +37,7 @@ CANCELLATION_LIMIT = 2.0**-10  # below this, 1 - cos has lost too many digits
 
 
 @inline
-def _sum_of_squares(panel: AnyPanel, query: Floats, weights: Floats, scale: float) -> Vector:
+def _sum_of_squares(panel: Panel, query: Floats, weights: Floats, scale: float) -> Vector:
     total = panel.zeros
     for column in range(len(query)):
         gaps = differences(panel, query, column) * scale
@@ -51,7 +48,7 @@ def _sum_of_squares(panel: AnyPanel, query: Floats, weights: Floats, scale: floa
 class Euclidean(NamedTuple):
     weights: Floats
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         total = _sum_of_squares(panel, query, self.weights, 1.0)
         tiny = total < UNDERFLOW_LIMIT
         if any_lane(tiny):
@@ -63,17 +60,14 @@ class Euclidean(NamedTuple):
 class SquaredEuclidean(NamedTuple):
     weights: Floats
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         return _sum_of_squares(panel, query, self.weights, 1.0)
-
-    def point_distance(self, distance: float) -> float:
-        return math.sqrt(distance)
 
 
 class Manhattan(NamedTuple):
     weights: Floats
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         total = panel.zeros
         for column in range(len(query)):
             total += absolute(differences(panel, query, column)) * read(self.weights, column)
@@ -81,13 +75,13 @@ class Manhattan(NamedTuple):
 
 
 @inline
-def _absolute_differences(panel: AnyPanel, query: Floats, weights: Floats, column: int) -> Vector:
+def _absolute_differences(panel: Panel, query: Floats, weights: Floats, column: int) -> Vector:
     """Return one column's absolute differences, or zeros if its weight is zero."""
     return absolute(differences(panel, query, column)) * np.sign(read(weights, column))
 
 
 @inline
-def _largest(panel: AnyPanel, query: Floats, weights: Floats) -> Vector:
+def _largest(panel: Panel, query: Floats, weights: Floats) -> Vector:
     largest = panel.zeros
     for column in range(len(query)):
         largest = maximum(largest, _absolute_differences(panel, query, weights, column))
@@ -97,14 +91,12 @@ def _largest(panel: AnyPanel, query: Floats, weights: Floats) -> Vector:
 class Chebyshev(NamedTuple):
     weights: Floats
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         return _largest(panel, query, self.weights)
 
 
 @inline
-def _sum_of_powers(
-    panel: AnyPanel, query: Floats, weights: Floats, p: float, unit: Vector
-) -> Vector:
+def _sum_of_powers(panel: Panel, query: Floats, weights: Floats, p: float, unit: Vector) -> Vector:
     total = panel.zeros
     for column in range(len(query)):
         gaps = _absolute_differences(panel, query, weights, column) / unit
@@ -116,7 +108,7 @@ class Minkowski(NamedTuple):
     weights: Floats
     p: float
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         unit = panel.zeros + 1.0
         total = _sum_of_powers(panel, query, self.weights, self.p, unit)
         is_extreme = (total < UNDERFLOW_LIMIT) | (total == np.inf)
@@ -126,27 +118,21 @@ class Minkowski(NamedTuple):
             total = _sum_of_powers(panel, query, self.weights, self.p, unit)
         return c_math("pow", total, (1.0 / self.p,)) * unit
 
-    def point_distance(self, distance: float) -> float:
-        return math.pow(distance, min(self.p, 1.0))
-
 
 class Hamming(NamedTuple):
     columns: int
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         total = panel.zeros
         for column in range(len(query)):
             total += where(differences(panel, query, column) != 0.0, 1.0, 0.0)
         return total / float(self.columns)
 
-    def point_distance(self, distance: float) -> float:
-        return distance * self.columns
-
 
 class Mahalanobis(NamedTuple):
     whitening: Floats  # rank x columns; its transpose times itself is the inverse covariance
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         total = panel.zeros
         for direction in range(len(self.whitening)):
             along = panel.zeros
@@ -158,7 +144,7 @@ class Mahalanobis(NamedTuple):
 
 
 @inline
-def _cosine(panel: AnyPanel, query: Floats, offsets: Any, query_offsets: Any) -> Vector:
+def _cosine(panel: Panel, query: Floats, offsets: Any, query_offsets: Any) -> Vector:
     """Return one minus the cosine, after taking two offsets in turn from every value.
 
     Where that cancels, it is computed again as `|x / |x| - q / |q||^2 / 2`, which is equal.
@@ -189,11 +175,8 @@ def _cosine(panel: AnyPanel, query: Floats, offsets: Any, query_offsets: Any) ->
 class Cosine(NamedTuple):
     """One minus the cosine. A row of zeros is at 0 from its like, and at 1 from all others."""
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         return _cosine(panel, query, (0.0, 0.0), (0.0, 0.0))
-
-    def point_distance(self, distance: float) -> float:
-        return math.sqrt(2.0 * distance)
 
 
 class Correlation(NamedTuple):
@@ -202,7 +185,7 @@ class Correlation(NamedTuple):
     The first value is taken off before the mean is found, so a constant row becomes exact zeros.
     """
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         firsts, first = column_of(panel, 0), read(query, 0)
         totals, total = panel.zeros, 0.0
         for column in range(len(query)):
@@ -210,22 +193,16 @@ class Correlation(NamedTuple):
             total += read(query, column) - first
         return _cosine(panel, query, (firsts, totals / len(query)), (first, total / len(query)))
 
-    def point_distance(self, distance: float) -> float:
-        return math.sqrt(2.0 * distance)
-
 
 class Haversine(NamedTuple):
     """The angle between two (latitude, longitude) pairs, in radians."""
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         north = c_math("sin", differences(panel, query, 0) * 0.5, ())
         east = c_math("sin", differences(panel, query, 1) * 0.5, ())
         narrowing = c_math("cos", column_of(panel, 0), ()) * math.cos(read(query, 0))
         haversine = minimum(maximum(north * north + narrowing * east * east, 0.0), 1.0)
         return c_math("asin", sqrt(haversine), ()) * 2.0
-
-    def point_distance(self, distance: float) -> float:
-        return 2.0 * math.sin(0.5 * min(distance, math.pi))
 
 
 @inline
@@ -235,7 +212,7 @@ def _ratio(part: Vector, whole: Vector) -> Vector:
 
 
 class Canberra(NamedTuple):
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         total = panel.zeros
         for column in range(len(query)):
             values, value = column_of(panel, column), read(query, column)
@@ -244,7 +221,7 @@ class Canberra(NamedTuple):
 
 
 class BrayCurtis(NamedTuple):
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         apart = together = panel.zeros
         for column in range(len(query)):
             values, value = column_of(panel, column), read(query, column)
@@ -256,7 +233,7 @@ class BrayCurtis(NamedTuple):
 class NanEuclidean(NamedTuple):
     """Euclidean over the columns that both rows have, scaled up to all. Infinite if none."""
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         total = shared = panel.zeros
         for column in range(len(query)):
             gaps = differences(panel, query, column)
@@ -274,7 +251,7 @@ class Boolean(NamedTuple):
 
     kind: int
 
-    def distances(self, panel: AnyPanel, query: Floats) -> Vector:
+    def distances(self, panel: Panel, query: Floats) -> Vector:
         both = row_only = panel.zeros
         in_query = 0.0
         for column in range(len(query)):

@@ -1,10 +1,11 @@
 """The error margins that let a reduced distance exclude a row.
 
 For a query and any stored row, let `s` be the distance between their points as an engine computes
-it, `to_distance(reduced distance)`. Let `g = scale * point_distance(exact distance)`, which is what
-`s` would be without rounding. Every metric guarantees::
+it, `to_distance(reduced distance)`. Let `g` be what `s` would be without rounding, which rises with
+the exact distance. Every metric guarantees::
 
     s <= factor * g + absolute_error    and    g <= factor * s + absolute_error
+    g <= scale * (exact distance) ** power
 
 `factor` covers the relative errors, which come from rounding in the sums. The query's
 `absolute_error` covers rounding in the transform from rows to points, and underflow. Both
@@ -12,9 +13,9 @@ thresholds below follow by substitution, and a row is dropped only when its redu
 strictly above one of them.
 """
 
+import math
 from typing import NamedTuple
 
-from nearkin.kernels.distances import Formula, point_distance
 from nearkin.kernels.reduced_distances import Reduced, from_distance, to_distance
 from nearkin.kernels.registry import inline
 
@@ -27,15 +28,15 @@ class ErrorBounds(NamedTuple):
     factor: float
     relative_error: float  # of `to_distance(reduced distance)` alone
     scale: float = 1.0
-    underflow: float = SMALLEST_DISTANCE  # and its absolute error
+    power: float = 1.0
+    underflow: float = SMALLEST_DISTANCE  # the absolute error in `to_distance(reduced distance)`
 
 
 @inline
-def threshold_for_distance(
-    bounds: ErrorBounds, formula: Formula, distance: float, absolute_error: float
-) -> float:
+def threshold_for_distance(bounds: ErrorBounds, distance: float, absolute_error: float) -> float:
     """Return the highest reduced distance that a row within the exact `distance` can have."""
-    ideal = bounds.scale * point_distance(formula, distance)
+    ideal = max(distance, 0.0)  # a user's metric may be negative
+    ideal = bounds.scale * (ideal if bounds.power == 1.0 else math.pow(ideal, bounds.power))
     return from_distance(bounds.reduced, bounds.factor * ideal + absolute_error)
 
 

@@ -18,19 +18,24 @@ Buffer = tuple[Floats, int, int]  # the values, a column at a time; the first id
 
 @kernel
 def scan_panels(
-    batch: Batch, panels: Array, first: int, block: Floats, starting: bool, finishing: bool
+    batch: Batch,
+    chosen: Longs,
+    panels: Array,
+    first: int,
+    block: Floats,
+    starting: bool,
+    finishing: bool,
 ) -> None:
-    """Show each query the panels, which start at position `first`.
+    """Show each of the `chosen` queries the panels, which start at position `first`.
 
     A `block` of them is widened to float64 once, and stays in cache for all the queries. A scan
     may take several calls, of which the first is `starting` and the last `finishing`.
     """
-    queries, lists, refiner, results, cancelled = batch
-    query_count = len(queries.destinations)
+    queries, lists, refiner, _, cancelled = batch
     panel_values = panels.shape[1] * PANEL_ROWS
     if starting:
-        for query in range(query_count):
-            start_query(lists, query, refiner.formula, queries, query)
+        for query in chosen:
+            start_query(lists, query, queries, query)
     for start in range(0, len(panels), len(block)):
         if simd.is_set(cancelled):
             return
@@ -38,7 +43,7 @@ def scan_panels(
         for at in range(0, count * panel_values, PANEL_ROWS):
             values = load(panels, start * panel_values + at, PANEL_ROWS)
             store(block, at, convert(values, np.float64))
-        for query in range(query_count):
+        for query in chosen:
             point = queries.points[query]
             for number in range(count):
                 position = first + (start + number) * PANEL_ROWS
@@ -46,10 +51,10 @@ def scan_panels(
                 panel = panel_at(block, number * panel_values, PANEL_ROWS, remaining)
                 reduced = reduced_distances(lists.bounds.reduced, panel, point)
                 if push_panel(lists, query, reduced, position, panel.size):
-                    resolve_near_ties(lists, query, refiner, queries.values)
+                    resolve_near_ties(lists, query, refiner)
     if finishing:
-        for query in range(query_count):
-            finish_query(lists, query, refiner, queries, results)
+        for query in chosen:
+            finish_query(lists, query, refiner)
 
 
 @kernel

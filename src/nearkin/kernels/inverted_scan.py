@@ -124,11 +124,11 @@ def _push_overlaps(
 @kernel
 def scan_postings(batch: Batch, postings: Postings, sums: Floats, first: int, last: int) -> None:
     """Search the blocks `first` to `last`. The queries' points are their `QueryTerms`."""
-    queries, lists, refiner, results, cancelled = batch
+    queries, lists, refiner, _, cancelled = batch
     terms = queries.points
     query_count = len(queries.destinations)
     for query in range(query_count):
-        start_query(lists, query, refiner.formula, queries, query)
+        start_query(lists, query, queries, query)
         if first > 0:
             for term in range(terms.rare_starts[query], terms.starts[query + 1]):
                 _skip_to(postings.rows, terms, term, first * BLOCK_ROWS)
@@ -141,6 +141,6 @@ def scan_postings(batch: Batch, postings: Postings, sums: Floats, first: int, la
                 _add_term(postings, terms, term, block, sums)
             for start in range(block, min(block + BLOCK_ROWS, len(lists.rows)), PANEL_ROWS):
                 if _push_overlaps(lists, postings, terms, query, start, sums):
-                    resolve_near_ties(lists, query, refiner, queries.values)
+                    resolve_near_ties(lists, query, refiner)
     for query in range(query_count):
-        finish_query(lists, query, refiner, queries, results)
+        finish_query(lists, query, refiner)

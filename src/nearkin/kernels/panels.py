@@ -1,16 +1,14 @@
 """Several rows side by side, one to a SIMD lane, as the distance functions read them."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.arrays import Array, Floats
-from nearkin.kernels.registry import inline, method
+from nearkin.kernels.registry import inline
 from nearkin.kernels.simd import Vector, convert, load, read, splat
 
 PANEL_ROWS = 32  # enough independent float64 sums to hide the latency of an addition
-
-column_of = method("column_of")  # (panel, column) -> that column of each row, as float64
 
 
 class Panel(NamedTuple):
@@ -27,22 +25,12 @@ class Panel(NamedTuple):
     size: int  # how many lanes hold real rows
     zeros: Vector  # its type gives the number of lanes
 
-    def column_of(self, column: int) -> Vector:
-        at = self.start + column * self.column_step
-        return convert(load(self.values, at, self.zeros), np.float64)
 
-
-class NumpyPanel(NamedTuple):
-    """All the rows, for running a formula in NumPy. Each query's value is then a column vector."""
-
-    values: Array  # columns x rows
-    zeros: float = 0.0
-
-    def column_of(self, column: int) -> Vector:
-        return self.values[column].astype(np.float64, copy=False)
-
-
-AnyPanel: TypeAlias = Panel | NumpyPanel
+@inline
+def column_of(panel: Panel, column: int) -> Vector:
+    """Return that column of each row, as float64."""
+    at = panel.start + column * panel.column_step
+    return convert(load(panel.values, at, panel.zeros), np.float64)
 
 
 @inline
@@ -52,6 +40,6 @@ def panel_at(values: Array, start: int, column_step: int, remaining: int) -> Pan
 
 
 @inline
-def differences(panel: AnyPanel, query: Floats, column: int) -> Vector:
+def differences(panel: Panel, query: Floats, column: int) -> Vector:
     """Return each row's value in a column, less the query's."""
     return column_of(panel, column) - read(query, column)

@@ -16,7 +16,7 @@ from nearkin.kernels.candidates import MOST_PUSHED, Candidates
 from nearkin.kernels.quantizer import Encoded, ScalarQuantizer, Scoring, add_word, distance_range
 from nearkin.kernels.reduced_distances import from_distance, to_distance
 from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
-from nearkin.kernels.registry import inline, kernel
+from nearkin.kernels.registry import dot_product_kernel, inline, kernel
 from nearkin.kernels.simd import Vector, load_tile, masked_load, read, store
 
 TILE_QUERIES = 6  # as many as keep their scores in registers
@@ -165,16 +165,16 @@ def _push_passing(
     return candidates.update_threshold(lists, query)
 
 
-@kernel
+@dot_product_kernel
 def scan_codes(batch: Batch, rows: RowCodes, codes: QueryCodes, first: int, last: int) -> int:
     """Search the panels `first` to `last`, and count the queries given up."""
-    queries, lists, refiner, results, cancelled = batch
+    queries, lists, refiner, _, cancelled = batch
     query_count = len(queries.destinations)
     if rows.scoring.query_flip:
         for at in range(query_count * codes.words.shape[1]):
             store(codes.words, at, read(codes.words, at) ^ rows.scoring.query_flip)
     for query in range(query_count):
-        start_query(lists, query, refiner.formula, queries, query)
+        start_query(lists, query, queries, query)
     if codes.seeding_panels:
         for tile in range(0, query_count, TILE_QUERIES):
             _seed_tile(lists, rows, codes, first, tile)
@@ -191,12 +191,12 @@ def scan_codes(batch: Batch, rows: RowCodes, codes: QueryCodes, first: int, last
                     query = tile + simd.trailing_zeros(passed)
                     passed &= passed - 1
                     if _push_passing(lists, rows, codes, panel, query):
-                        resolve_near_ties(lists, query, refiner, queries.values)
+                        resolve_near_ties(lists, query, refiner)
                     _set_lowest_score(lists, rows, codes, query)
     given_up = 0
     for query in range(query_count):
         if codes.lowest_scores[query] == NONE_PASS:
             given_up += 1
         else:
-            finish_query(lists, query, refiner, queries, results)
+            finish_query(lists, query, refiner)
     return given_up

@@ -15,7 +15,7 @@ import numpy as np
 
 from nearkin.arrays import Floats
 from nearkin.kernels.distances import Formula, exact_distances
-from nearkin.kernels.panels import AnyPanel, differences
+from nearkin.kernels.panels import Panel, differences
 from nearkin.kernels.registry import inline, method
 from nearkin.kernels.simd import Vector, absolute, maximum, minimum, reinterpret, sqrt, where
 
@@ -26,7 +26,7 @@ def _unchanged(_reduced: Reduced, value: Any) -> Any:
     return value
 
 
-def _over_axes(reduced: Reduced, panel: AnyPanel, point: Floats) -> Vector:
+def _over_axes(reduced: Reduced, panel: Panel, point: Floats) -> Vector:
     total = panel.zeros
     for axis in range(len(point)):
         total = accumulate(reduced, total, differences(panel, point, axis))
@@ -103,7 +103,7 @@ class ExactDistance(NamedTuple):
 
     formula: Formula
 
-    def reduced_distances(self, panel: AnyPanel, point: Floats) -> Vector:
+    def reduced_distances(self, panel: Panel, point: Floats) -> Vector:
         return maximum(exact_distances(self.formula, panel, point), 0.0)
 
 

@@ -1,16 +1,22 @@
-"""The registry of kernels and their helpers, and the only way to the compiler.
+"""Declare kernels and their helpers, and find the code for each call.
 
-The decorators here only take note of a function. The first call of a kernel imports `compiler`,
-and hands it all that has been declared.
+A kernel has a *variant* for each combination of argument types. Its object code comes from the
+installed package, or else from the user's cache. Only if both lack it is `compiler` imported, and
+with it Numba, to compile that one variant into the cache.
 """
 
+import functools
 import importlib
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
+from nearkin.kernels.runtime import blocks, loader, store
+from nearkin.kernels.runtime.blocks import BoundKernel, Kinds, TupleType, Variant
+from nearkin.kernels.runtime.targets import Target, choose_target
 from nearkin.parallel import hold_across_forks
 
 Arguments = ParamSpec("Arguments")
@@ -19,75 +25,126 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 KERNELS: dict[str, "Kernel[..., Any]"] = {}
 
-_CALLS_BEFORE_RESOLVING = 8  # resolving types ahead costs about what it saves on this many calls
+_PACKAGE = "nearkin.kernels."
 _undeclared: deque[Callable[[Any], None]] = deque()  # each declares one helper to the compiler
 _loading = threading.RLock()
-# A child could not compile if it were forked during the import or a compile, so a fork waits.
-_fork_locks: list[AbstractContextManager[Any]] = [_loading]
+# A child could not load or compile if it were forked in the middle of either, so a fork waits.
+_fork_locks: list[AbstractContextManager[Any]] = [_loading, loader.LLVM_LOCK]
 hold_across_forks(_fork_locks)
-
-
-class Processor(NamedTuple):
-    """What the engines need to know of the processor that kernels are compiled for."""
-
-    register_bytes: int
-    tile_bytes: int  # the width of a panel of codes
-    has_byte_dot_product: bool
 
 
 def load_compiler() -> Any:
     """Return the `compiler` package, with every helper declared to it."""
     with _loading:
-        compiler = importlib.import_module("nearkin.kernels.compiler")
-        _fork_locks[1:] = compiler.dispatch.LOCKS
+        compiler = importlib.import_module(_PACKAGE + "compiler")
+        _fork_locks[1:] = compiler.frontend.NUMBA_LOCK, loader.LLVM_LOCK  # as a compile takes them
         while _undeclared:
             _undeclared[0](compiler)
             _undeclared.popleft()  # only now, or another thread might compile without it
     return compiler
 
 
-def processor() -> Processor:
-    """Describe the processor, as the compiler sees it."""
-    return load_compiler().dot_products.PROCESSOR
+@functools.cache
+def processor() -> Target:
+    """Return the target whose code this process runs."""
+    return choose_target(store.installed_targets())
 
 
 class Kernel(Generic[Arguments, Result]):
-    """An entry point, compiled for each combination of argument types when first called so.
+    """An entry point. It returns an integer or nothing, and releases the interpreter lock."""
 
-    It releases the interpreter lock while it runs.
-    """
-
-    def __init__(self, function: Callable[Arguments, Result], *, fast_math: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[Arguments, Result],
+        *,
+        fast_math: bool = False,
+        dot_products: bool = False,
+    ) -> None:
         self.function = function
         self.fast_math = fast_math
-        self._dispatcher: Any = None
-        KERNELS[f"{function.__module__}.{function.__name__}"] = self
+        self.dot_products = dot_products
+        self.name = f"{function.__module__}.{function.__name__}"
+        self.signatures: dict[TupleType, Variant] = {}  # the variants loaded so far
+        self._by_kinds: dict[Kinds, Variant] = {}
+        KERNELS[self.name] = self
+
+    def __call__(self, *arguments: Arguments.args, **_: Arguments.kwargs) -> Result:
+        return self.bind(*arguments)()
+
+    def bind(self, *arguments: Any) -> BoundKernel:
+        """Fill a block with the arguments, for any number of calls."""
+        kinds: list[Any] = []
+        slots: list[Any] = []
+        blocks.flatten(arguments, kinds, slots)
+        variant = self._by_kinds.get(tuple(kinds))
+        if variant is None:
+            variant = self._by_kinds[tuple(kinds)] = self._load(blocks.type_of(arguments))
+        return BoundKernel(variant, arguments, slots)
+
+    def _load(self, signature: TupleType) -> Variant:
+        with _loading:
+            if signature not in self.signatures:
+                address = loader.link(Request(self, signature, processor()).code())
+                self.signatures[signature] = Variant(self.name, signature, address)
+            return self.signatures[signature]
+
+
+class Request(NamedTuple):
+    """One variant of a kernel, for one target."""
+
+    kernel: Kernel[..., Any]
+    signature: TupleType
+    target: Target
 
     @property
-    def dispatcher(self) -> Any:
-        """Numba's callable, which finds the compiled code for its arguments' types."""
-        if self._dispatcher is None or _undeclared:
-            with _loading:
-                dispatch = load_compiler().dispatch
-                if self._dispatcher is None:
-                    self._dispatcher = dispatch.make_dispatcher(self.function, self.fast_math)
-        return self._dispatcher
+    def compiled_for(self) -> Target:
+        return self.target if self.kernel.dot_products else self.target.level
 
-    def __call__(self, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        return self.dispatcher(*arguments, **keywords)
+    @property
+    def key(self) -> store.ObjectKey:
+        name = self.kernel.name.removeprefix(_PACKAGE)
+        return store.ObjectKey(self.compiled_for.name, name, blocks.spell(self.signature))
 
-    def bind(self, *arguments: Arguments.args, **_: Arguments.kwargs) -> Callable[[], Result]:
-        """Fix the arguments. If the result is called often, their types are resolved only once."""
-        entry_point, calls = self.dispatcher, 0
+    def compile(self) -> bytes:
+        function, fast_math = self.kernel.function, self.kernel.fast_math
+        with _loading:
+            emit = load_compiler().backend.compile_kernel
+            return emit(function, self.signature, self.compiled_for, fast_math=fast_math)
 
-        def call() -> Result:
-            nonlocal entry_point, calls
-            calls += 1
-            if calls == _CALLS_BEFORE_RESOLVING:
-                entry_point = load_compiler().dispatch.resolve(entry_point, arguments)
-            return entry_point(*arguments)
+    def code(self) -> bytes:
+        """Return the object code, from disk if it is there."""
+        if not self.kernel.name.startswith(_PACKAGE):  # the fingerprint does not cover its source
+            return self.compile()
+        if code := self.key.read():
+            return code
+        _explain_the_wait()
+        code = self.compile()
+        try:
+            self.key.write_to(store.cache_folder(), code)
+        except OSError:
+            _explain_the_loss()
+        return code
 
-        return call
+
+def _tell_terminal(message: str) -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print(message, file=sys.stderr, flush=True)
+
+
+@functools.cache
+def _explain_the_wait() -> None:
+    _tell_terminal(
+        "nearkin is compiling code that was not built when it was installed. That takes a few "
+        "seconds, and the result is kept."
+    )
+
+
+@functools.cache
+def _explain_the_loss() -> None:
+    _tell_terminal(
+        f"nearkin cannot write to {store.cache_folder()}, so each process will compile again. "
+        "Set NEARKIN_CACHE_DIR to a folder that it can write to."
+    )
 
 
 def kernel(function: Callable[Arguments, Result]) -> Kernel[Arguments, Result]:
@@ -100,23 +157,28 @@ def fast_math_kernel(function: Callable[Arguments, Result]) -> Kernel[Arguments,
     return Kernel(function, fast_math=True)
 
 
+def dot_product_kernel(function: Callable[Arguments, Result]) -> Kernel[Arguments, Result]:
+    """Declare an entry point that multiplies codes, and so has objects of its own for VNNI."""
+    return Kernel(function, dot_products=True)
+
+
 def inline(function: Function) -> Function:
     """Declare a helper that is merged into each kernel that calls it."""
-    _undeclared.append(lambda compiler: compiler.dispatch.declare_helper(function, inline=True))
+    _undeclared.append(lambda compiler: compiler.frontend.declare(function, inline=True))
     return function
 
 
 def subroutine(function: Function) -> Function:
     """Declare a helper that is too large, or too rarely reached, to be worth merging."""
-    _undeclared.append(lambda compiler: compiler.dispatch.declare_helper(function, inline=False))
+    _undeclared.append(lambda compiler: compiler.frontend.declare(function, inline=False))
     return function
 
 
 def method(name: str, default: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """Let kernels call a named tuple's method, or `default` if it has none, as `f(value, ...)`.
 
-    The method is chosen when the kernel is compiled. Unlike a function passed as an argument, it
-    costs nothing at run time, and works with the disk cache.
+    The method is chosen when the kernel is compiled, so it costs nothing at run time, but each
+    class makes another variant. A bound kernel is the way to choose at run time.
     """
 
     def body_for(record_class: type) -> Any:
@@ -125,5 +187,5 @@ def method(name: str, default: Callable[..., Any] | None = None) -> Callable[...
     def call(record: Any, *arguments: Any) -> Any:
         return body_for(type(record))(record, *arguments)
 
-    _undeclared.append(lambda compiler: compiler.dispatch.declare_method(call, body_for))
+    _undeclared.append(lambda compiler: compiler.frontend.declare(call, body_for, inline=True))
     return call

@@ -13,8 +13,8 @@ A number of lanes is a constant, or a vector that has as many.
 An offset counts elements from the start of a contiguous array, whatever its shape, and the caller
 pads its arrays so that whole vectors fit. Offsets are checked only under `NUMBA_BOUNDSCHECK=1`.
 
-The bodies here say in NumPy what each primitive means, and let distance formulas run on NumPy
-arrays. In a kernel, `compiler` puts LLVM instructions in their place.
+The bodies here say in NumPy what each primitive means, and the tests hold the compiled code to
+them. In a kernel, `compiler` puts LLVM instructions in their place.
 """
 
 import ctypes
@@ -25,6 +25,7 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.kernels.registry import processor
+from nearkin.kernels.runtime.blocks import BoundKernel
 
 Vector: TypeAlias = Any
 
@@ -120,8 +121,8 @@ def select(condition: Any, chosen: int, other: int) -> int:
 
 
 def read(array: Array, offset: int) -> Any:
-    """Return the element at `offset`. In NumPy, an array of more dimensions gives a subarray."""
-    return array[offset]
+    """Return the element at `offset`."""
+    return array.flat[offset]
 
 
 def store(array: Array, offset: int, value: Any) -> None:
@@ -135,7 +136,7 @@ def load(array: Array, offset: int, lanes: Any) -> Vector:
 
 
 def load_tile(array: Array, offset: int) -> Vector:
-    """Return as many elements from `offset` on as fill `Processor.tile_bytes`."""
+    """Return as many elements from `offset` on as fill `Target.tile_bytes`."""
     return load(array, offset, processor().tile_bytes // array.itemsize)
 
 
@@ -167,6 +168,15 @@ def call_pointer(array: Array, address: int, first: int, second: int) -> None:
     """Call the C function `void f(T *array, int64_t first, int64_t second)` at `address`."""
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
     signature(address)(array.ctypes.data, first, second)
+
+
+def call_kernel(bound: BoundKernel, *integers: int) -> int:
+    """Call another kernel through its block, with `integers` for its unbound parameters.
+
+    The caller's code does not depend on the callee's types, so one variant serves them all.
+    """
+    signature = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (2 + len(integers)))
+    return signature(bound.variant.address)(bound.address, *integers)
 
 
 def add_short_products(scores: Vector, rows: Vector, query: int) -> Vector:

@@ -68,9 +68,6 @@ class SparseEuclidean(NamedTuple):
             return math.sqrt(_sum_of_gaps(row, query, (1.0, 1.0), RESCALE, True)) / RESCALE
         return math.sqrt(total)
 
-    def point_distance(self, distance: float) -> float:
-        return math.sqrt(distance) if self.squared else distance
-
 
 class SparseManhattan(NamedTuple):
     def distance(self, row: SparseRow, query: SparseRow) -> float:
@@ -93,6 +90,3 @@ class SparseCosine(NamedTuple):
         if distance < CANCELLATION_LIMIT:
             return _sum_of_gaps(row, query, lengths, 1.0, True) * 0.5
         return min(distance, 2.0)
-
-    def point_distance(self, distance: float) -> float:
-        return math.sqrt(2.0 * distance)

@@ -13,7 +13,6 @@ import numpy as np
 
 from nearkin.arrays import Array, Floats, Integers
 from nearkin.kernels import simd
-from nearkin.kernels.distances import Formula
 from nearkin.kernels.error_bounds import ErrorBounds, threshold_for_distance
 from nearkin.kernels.panels import PANEL_ROWS, Panel, panel_at
 from nearkin.kernels.reduced_distances import (
@@ -93,10 +92,10 @@ def distances_to_box(bounds: ErrorBounds, sides: Floats, points: Floats, gaps: F
 
 
 @kernel
-def to_thresholds(bounds: ErrorBounds, formula: Formula, errors: Floats, radii: Floats) -> None:
+def to_thresholds(bounds: ErrorBounds, errors: Floats, radii: Floats) -> None:
     """Replace each query's radius with the threshold on reduced distances that it implies."""
     for query in range(len(radii)):
-        radii[query] = threshold_for_distance(bounds, formula, radii[query], errors[query])
+        radii[query] = threshold_for_distance(bounds, radii[query], errors[query])
 
 
 class BallTreeArrays(NamedTuple):

@@ -99,7 +99,7 @@ def search_tree(
         if work > budget:
             stack.next_query[0] = query
             break
-        start_query(lists, 0, refiner.formula, queries, query)
+        start_query(lists, 0, queries, query)
         answer = read(queries.destinations, query) * results.rows.shape[1]
         for place in (answer, answer + 8):  # reordered queries write all over the results
             prefetch(results.distances, place)
@@ -119,7 +119,7 @@ def search_tree(
             leaf = panel_at(tree.points, start, tree.points.shape[1], stop - start)
             totals = reduced_distances(margins.reduced, leaf, point)
             if push_panel(lists, 0, totals, start, leaf.size):
-                resolve_near_ties(lists, 0, refiner, queries.values)
-        finish_query(lists, 0, refiner, queries, results)
+                resolve_near_ties(lists, 0, refiner)
+        finish_query(lists, 0, refiner)
         work = cursor.work
     return work

@@ -45,6 +45,3 @@ class UserDistance(NamedTuple):
                     store(self.buffer, _HEADER + (lane + 1) * columns + column, value)
             call_pointer(self.buffer, self.address, panel.size, columns)
         return load(self.buffer, 1, panel.zeros)
-
-    def point_distance(self, distance: float) -> float:
-        return max(distance, 0.0)

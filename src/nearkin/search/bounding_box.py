@@ -41,7 +41,7 @@ class BoundingBox(NamedTuple):
         """Tell, for each query, whether a row in the box could be within its radius."""
         bounds, errors = self._lower_bounds_and_errors(queries)
         thresholds = np.full(len(queries), radii, np.float64)
-        to_thresholds(self.metric.bounds, self.metric.formula, errors, thresholds)
+        to_thresholds(self.metric.bounds, errors, thresholds)
         return bounds <= thresholds
 
     def _lower_bounds_and_errors(self, queries: Array) -> tuple[Floats, Floats]:

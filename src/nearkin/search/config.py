@@ -11,7 +11,6 @@ from nearkin.parallel import check_n_jobs, thread_count
 from nearkin.search.backend import Backend
 from nearkin.search.cpu.backend import CpuBackend
 from nearkin.search.cpu.cost_model import CostModel
-from nearkin.search.cpu.deferred import NUMPY_BUDGET, DeferredBackend
 from nearkin.search.metrics.metric import Metric, MetricSpec
 from nearkin.search.metrics.registry import find_spec, fit_metric
 from nearkin.search.storage import DenseStorage, Storage, storage_for
@@ -84,22 +83,17 @@ class IndexConfig:
 
             return GpuBackend.build(rows, self.metric, self.device)
         metric = fit_metric(self.given_metric, rows, self.metric.params) if refit else self.metric
-        if not self.algorithm.endswith("tree") and DeferredBackend.should_serve(rows, metric):
-            return DeferredBackend.of(rows, metric, self._build_on_cpu)
-        return self._build_on_cpu(rows, metric)
+        threads = 1 if metric.holds_gil else thread_count(self.n_jobs)
+        return CpuBackend.build(rows, metric, self.algorithm, threads)
 
     def buffer_capacity(self) -> int:
         """Return how many added rows are better scanned in a write buffer than built on."""
-        if self.storage is not DenseStorage or self.device != "cpu" or NUMPY_BUDGET.left > 0:
+        if self.storage is not DenseStorage or self.device != "cpu":
             return 0
         if self._buffer_capacity is None:
             costs = CostModel.of(self.metric, self.storage.zeros(1, self.columns))
             self._buffer_capacity = int(_BUFFER_NANOSECONDS / costs.exact)
         return self._buffer_capacity
-
-    def _build_on_cpu(self, rows: Matrix, metric: Metric) -> CpuBackend:
-        threads = 1 if metric.holds_gil else thread_count(self.n_jobs)
-        return CpuBackend.build(rows, metric, self.algorithm, threads)
 
 
 def _check_values(given: Any, name: str, spec: MetricSpec, device: str, threads: int) -> Matrix:

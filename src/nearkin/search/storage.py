@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from nearkin.arrays import Array, Integers, Mask, Matrix, as_dense, is_sparse, on_host
 from nearkin.kernels import duplicates
-from nearkin.kernels.refine import DenseRows, SparseRows
+from nearkin.kernels.exact import DenseRows, SparseRows
 from nearkin.parallel import block_slices, run_tasks
 
 NO_DUPLICATES = np.empty(0, np.int32)
@@ -27,7 +27,7 @@ class Storage(ABC):
 
     name: ClassVar[str]
 
-    values: Any  # as `kernels.refine` reads them
+    values: Any  # as `kernels.exact` reads them
     columns: int
     rows: Integers  # the row number at each position; the lowest, if it has duplicates
     next_duplicate: Integers = field(default_factory=lambda: NO_DUPLICATES)
@@ -95,7 +95,7 @@ class DenseStorage(Storage):
     @staticmethod
     def as_queries(matrix: Matrix) -> tuple[Array, Array]:
         values = np.asarray(as_dense(matrix), np.float64, "C")
-        values = values if values.flags.behaved else values.copy()  # one type, for the kernels
+        values = values if values.flags.aligned else values.copy()
         return values, values
 
     @staticmethod
@@ -172,8 +172,7 @@ class DistinctRows(NamedTuple):
         """
         if len(table) < _SAMPLE_STEP * _MASS or not _has_masses(table[::_SAMPLE_STEP]):
             return cls(table, dtype)
-        table = np.require(table, dtype, ["C", "A"]).view()
-        table.flags.writeable = False  # one compiled kernel, whichever the caller's array is
+        table = np.require(table, dtype, ["C", "A"])
         next_duplicate = np.empty(len(table), np.int32)
         slots = np.full(2 * len(table), -1, np.int32)  # a hash table at most half full
         for block in reversed(block_slices(len(table), 8 * BLOCK_VALUES // table.shape[1])):

@@ -4,30 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 
 from nearkin.kernels import simd
 from nearkin.kernels.compiler import vectors
-from nearkin.kernels.compiler.dispatch import CPU_FEATURES
+from nearkin.kernels.compiler.frontend import OPTIONS
 from nearkin.kernels.compiler.vectors import Call, Value, call_external, lowers, shuffle
-from nearkin.kernels.registry import Processor
 
-_AVX512 = "avx512bw" in CPU_FEATURES
-_X86 = binding.get_process_triple().startswith("x86_64")
 _PSADBW = {16: "sse2.psad.bw", 32: "avx2.psad.bw", 64: "avx512.psad.bw.512"}  # by register bytes
-
-PROCESSOR = Processor(
-    register_bytes=64 if _AVX512 else 32 if "avx2" in CPU_FEATURES else 16,
-    # Six queries' scores must stay in registers: 24 of AVX-512's 32, or 12 of AVX2's 16.
-    tile_bytes=256 if _AVX512 else 64,
-    has_byte_dot_product=("avx512vnni" if _AVX512 else "avxvnni") in CPU_FEATURES,
-)
 
 
 def _by_register(builder: Any, emit: Callable[..., Value], *operands: Value) -> Value:
     """Apply `emit` to each register's worth of the operands, and join the results."""
     vector = operands[0].type
-    size = PROCESSOR.register_bytes * 8 // vector.element.width
+    size = OPTIONS.get().target.register_bytes * 8 // vector.element.width
     pieces = [
         emit(*(shuffle(builder, whole, whole, range(first, first + size)) for whole in operands))
         for first in range(0, vector.count, size)
@@ -53,22 +43,33 @@ def _short_products(builder: Any, scores: Value, rows: Value, query: Value) -> V
 
 
 def _byte_products(builder: Any, scores: Value, rows: Value, query: Value) -> Value:
-    """Emit `vpdpbusd`, which takes the rows' bytes as unsigned and the query's as signed."""
-    name = f"llvm.x86.avx512.vpdpbusd.{8 * PROCESSOR.register_bytes}"
+    """Emit `vpdpbusd`, which takes the rows' bytes as unsigned and the query's as signed.
 
-    def emit(*operands: Value) -> Value:
-        return call_external(builder, name, operands[0].type, *operands)
+    Without it, emit plain code. No planner chooses that, but it lets any processor build objects
+    for one that has the instruction, which takes a run of the same search.
+    """
+    target = OPTIONS.get().target
+
+    def emit(total: Value, *sides: Value) -> Value:
+        if target.has_byte_dot_product:
+            name = f"llvm.x86.avx512.vpdpbusd.{8 * target.register_bytes}"
+            return call_external(builder, name, total.type, total, *sides)
+        wide = ir.VectorType(ir.IntType(32), 4 * total.type.count)
+        left, right = (_as_codes(builder, side, 8) for side in sides)
+        products = builder.mul(builder.zext(left, wide), builder.sext(right, wide))
+        return builder.add(total, _add_pairs(builder, _add_pairs(builder, products)))
 
     return _by_register(builder, emit, scores, rows, query)
 
 
 def _byte_differences(builder: Any, scores: Value, rows: Value, query: Value) -> Value:
     """Emit `psadbw` on x86, where LLVM does not find it unaided, and plain code elsewhere."""
+    target = OPTIONS.get().target
 
     def emit(total: Value, *sides: Value) -> Value:
         left, right = (_as_codes(builder, side, 8) for side in sides)
-        if _X86:
-            name = f"llvm.x86.{_PSADBW[PROCESSOR.register_bytes]}"
+        if target.architecture == "x86_64":
+            name = f"llvm.x86.{_PSADBW[target.register_bytes]}"
             lowered = builder.sub(total, call_external(builder, name, total.type, left, right))
             # An empty instruction keeps LLVM from regrouping the sums, which spills registers.
             signature = ir.FunctionType(total.type, [total.type])

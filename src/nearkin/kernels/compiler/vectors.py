@@ -16,7 +16,7 @@ from nearkin.kernels import simd
 NumbaType: TypeAlias = Any
 Value: TypeAlias = Any  # an LLVM value
 
-INT32, INT64 = ir.IntType(32), ir.IntType(64)
+INT32, INT64, POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
 
 
 class VectorType(types.Type):

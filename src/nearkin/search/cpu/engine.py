@@ -10,7 +10,8 @@ import numpy as np
 from nearkin.arrays import Array, Integers, Longs, Mask, aligned_empty
 from nearkin.kernels.arguments import Batch, QueryBlock, Refiner, Results, RowShare
 from nearkin.kernels.candidates import empty_candidates, list_capacity
-from nearkin.kernels.refine import REFINED_AT_ONCE
+from nearkin.kernels.exact import REFINED_AT_ONCE, measure
+from nearkin.kernels.ranking import Ranking, rank_candidates
 from nearkin.kernels.sorting import RUN
 from nearkin.search.cpu.cost_model import CostModel
 from nearkin.search.metrics.metric import Metric
@@ -81,8 +82,19 @@ class Engine(ABC):
         slots = 1 if self.one_query_at_a_time else len(task.destinations)
         lists = empty_candidates(slots, query.k, metric.bounds, storage.rows, storage.masked)
         sorting = 2 * (lists.entries.shape[2] + RUN)
-        work = np.empty(sorting), np.empty(sorting, np.int64), _refining_panel(storage)
-        refiner = Refiner(metric.formula, storage.values, storage.next_duplicate, *work)
+        distances, labels = np.empty(sorting), np.empty(sorting, np.int64)
+        work = distances, _refining_panel(storage)
+        ranking = Ranking(
+            measure.bind(metric.formula, storage.values, values, lists.entries, work),
+            lists.entries,
+            storage.rows,
+            storage.next_duplicate,
+            distances,
+            labels,
+            queries.radii,
+            queries.destinations,
+        )
+        refiner = Refiner(rank_candidates.bind(ranking, task.results), distances, labels)
         return Batch(queries, lists, refiner, task.results, task.cancelled)
 
     def restricted(self, allowed: Mask) -> Self:

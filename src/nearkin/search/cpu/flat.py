@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nearkin.arrays import Array, Floats, aligned_empty
+from nearkin.arrays import Array, Floats, Longs, aligned_empty
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.flat_scan import scan_panels
 from nearkin.kernels.panels import PANEL_ROWS
@@ -42,7 +42,8 @@ class FlatEngine(Engine):
     def bind(self, batch: Batch, share: RowShare) -> Callable[[], None]:
         first, last = share.of(len(self.panels))
         panels = self.panels[first:last]
-        return scan_panels.bind(batch, panels, first * PANEL_ROWS, _cache_block(panels), True, True)
+        queries, block = np.arange(len(batch.queries.destinations)), _cache_block(panels)
+        return scan_panels.bind(batch, queries, panels, first * PANEL_ROWS, block, True, True)
 
     def estimate_cost(self, k: int) -> float:
         return self.costs.flat_query(k)
@@ -55,8 +56,11 @@ class FlatEngine(Engine):
         return cls(storage, metric, arrays["panels"])
 
 
-def scan_without_panels(engine: Engine, batch: Batch, start: int, stop: int) -> None:
-    """Scan the positions `start` to `stop` of any dense engine, making panels a block at a time."""
+def scan_without_panels(engine: Engine, batch: Batch, chosen: Longs, start: int, stop: int) -> None:
+    """Scan the positions `start` to `stop` of any dense engine, for the `chosen` queries.
+
+    Panels are made a block at a time.
+    """
     table = engine.storage.table()[start:stop]
     blocks = _blocks(table)
     panels = _empty_panels(table[blocks[0]], engine.metric)
@@ -64,7 +68,7 @@ def scan_without_panels(engine: Engine, batch: Batch, start: int, stop: int) -> 
         if not batch.cancelled[0]:
             packed = _pack(engine.metric.transform(table[block]), panels)
             ends = block is blocks[0], block is blocks[-1]
-            scan_panels(batch, packed, start + block.start, _cache_block(panels), *ends)
+            scan_panels(batch, chosen, packed, start + block.start, _cache_block(panels), *ends)
 
 
 def _cache_block(panels: Array) -> Floats:

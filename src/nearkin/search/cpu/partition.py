@@ -29,6 +29,7 @@ _TASK_VALUES = 1 << 18  # a larger part is split once for each task, and so soon
 _BUCKET_VALUES, _LEAST_BUCKET = 1 << 16, 1024  # a bucket is then split within a core's cache
 _MOST_LEVELS = 8  # a bucket's number fits in a byte, and its next cache line stays in cache
 _SAMPLED_PER_BUCKET = 32  # enough for buckets of roughly equal size
+_LOOKED_AT = 128  # points, to tell the widest axis
 
 
 def partition(table: Array, transform: Transform, leaf_size: int, threads: int) -> Partition:
@@ -83,25 +84,34 @@ def _fill_buckets(
     sample = points_of(golden_ratio_order(count, _SAMPLED_PER_BUCKET << levels))
     block_rows = max(min(count // (2 * threads), 4 * BLOCK_VALUES // axes), _LEAST_BUCKET)
     blocks = run_tasks(points_of, block_slices(count, block_rows), threads)
-    sizes = _deal(blocks, _draw_splitters(sample, levels), result, threads)
+    splitters, _ = halve_at_medians(sample, levels, _LOOKED_AT)
+    sizes = _deal(blocks, splitters, result, threads)
     used, stops = np.flatnonzero(sizes).tolist(), np.cumsum(sizes).tolist()
     for before, after in itertools.pairwise(used):  # the first bit in which they differ
         result.cuts[stops[before]] = levels + 1 - (before ^ after).bit_length()
     return [(stops[bucket] - int(sizes[bucket]), stops[bucket], levels + 1) for bucket in used]
 
 
-def _draw_splitters(sample: Array, levels: int) -> Splitters:
-    """Halve a sample again and again, at the median of each part's widest axis."""
-    parts = sample[None]  # parts x points x axes
+def halve_at_medians(sample: Array, levels: int, looked_at: int) -> tuple[Splitters, Longs]:
+    """Halve a sample again and again, in NumPy, at the median of each part's widest axis.
+
+    That axis is judged from about `looked_at` points. Returns the splitters, and the numbers of
+    each last part's points.
+    """
+    parts = np.arange(len(sample))[None]  # parts x points
     axes, pivots = [np.zeros(1, np.int64)], [sample[0, :1]]  # the heap has no node 0
     for _ in range(levels):
-        numbers = np.arange(len(parts))
-        widest = parts.var(axis=1, dtype=np.float64).argmax(axis=1)
-        parts = parts[numbers[:, None], parts[numbers, :, widest].argsort(axis=1)]
+        middle = parts.shape[1] // 2
+        some = sample[parts[:, :: max(1, parts.shape[1] // looked_at)].T]  # points x parts x axes
+        with np.errstate(all="ignore"):  # float32 may overflow, and any axis will then do
+            some -= some.mean(axis=0)
+            widest = np.einsum("ijk,ijk->jk", some, some).argmax(axis=1)
+        order = sample[parts, widest[:, None]].argpartition(middle, axis=1)
+        parts = np.take_along_axis(parts, order, axis=1)
         axes.append(widest)
-        pivots.append(parts[numbers, parts.shape[1] // 2, widest])
-        parts = parts.reshape(2 * len(parts), -1, parts.shape[2])
-    return Splitters(levels, np.concatenate(axes), np.concatenate(pivots))
+        pivots.append(sample[parts[:, middle], widest])
+        parts = parts.reshape(-1, middle)
+    return Splitters(levels, np.concatenate(axes), np.concatenate(pivots)), parts
 
 
 def _deal(tables: list[Array], splitters: Splitters, result: Partition, threads: int) -> Longs:

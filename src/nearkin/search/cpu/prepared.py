@@ -10,7 +10,6 @@ from typing import Any
 from nearkin.arrays import Array
 from nearkin.search.backend import Backend
 from nearkin.search.cpu.backend import WORTH_A_THREAD, CpuBackend
-from nearkin.search.cpu.deferred import DeferredBackend
 from nearkin.search.cpu.engine import Engine, Task
 from nearkin.search.metrics.user_defined import UserMetric
 from nearkin.search.query import Query
@@ -71,8 +70,6 @@ class PreparedQueries:
 
 def _reusable_engine(backend: Backend, queries: Array, k: int) -> Engine | None:
     """Return the engine, if one task on the calling thread answers such queries well."""
-    if isinstance(backend, DeferredBackend) and backend.built:
-        backend = backend.built[0]
     if not isinstance(backend, CpuBackend) or queries.dtype.kind == "O":
         return None
     engine, count = backend.engine, len(queries)

@@ -85,7 +85,7 @@ class QuantizedEngine(Engine):
         codes = RowCodes(scoring, _fit_quantizer(sample, code_type), words, biases, errors, 0.0)
 
         def fill(block: slice) -> float:
-            points = _read_only(metric.transform(table[block]))
+            points = metric.transform(table[block])
             encoded = _empty_codes(len(points), codes.quantizer, code_type)
             encode(points, codes.quantizer, metric.bounds.reduced, encoded)
             quantized_scan.pack(encoded, encoded.codes.view(word_type), block.start, codes)
@@ -101,8 +101,7 @@ class QuantizedEngine(Engine):
         def search() -> None:
             given_up = scan()
             if given_up is not None and not batch.cancelled[0]:
-                again = batch._replace(queries=batch.queries.take(given_up))
-                scan_without_panels(self, again, *self._positions(share))
+                scan_without_panels(self, batch, given_up, *self._positions(share))
 
         return search
 
@@ -147,7 +146,7 @@ class QuantizedEngine(Engine):
         """The result answers the queries that the codes serve, and returns the rest, if any."""
         start, stop = self._positions(share)
         codes = self._empty_query_codes(batch, stop - start)
-        points, reduced = _read_only(batch.queries.points), self.metric.bounds.reduced
+        points, reduced = batch.queries.points, self.metric.bounds.reduced
         encode_queries = encode.bind(points, self.codes.quantizer, reduced, codes.encoded)
         panels = share.of(len(self.codes.words))
         scan_rows = quantized_scan.scan_codes.bind(batch, self.codes, codes, *panels)
@@ -203,10 +202,3 @@ def _empty_codes(
     codes = np.empty((count + spare, len(fitted.centre)), code_type)
     codes[count:] = 0
     return Encoded(codes, *np.empty((4, count)))
-
-
-def _read_only(points: Array) -> Array:
-    """So that one compiled kernel serves, whichever the caller's array is."""
-    points = points.view()
-    points.flags.writeable = False
-    return points

@@ -14,8 +14,8 @@ import numpy as np
 
 from nearkin.arrays import Array, Integers, aligned_empty, is_sparse
 from nearkin.kernels.arguments import Batch, RowShare
+from nearkin.kernels.exact import DenseRows
 from nearkin.kernels.panels import PANEL_ROWS
-from nearkin.kernels.refine import DenseRows
 from nearkin.kernels.tree_bounds import BallTreeArrays, KdTreeArrays, fit_balls, fit_boxes
 from nearkin.kernels.tree_build import FAN_OUT
 from nearkin.kernels.tree_search import TraversalStack, search_tree

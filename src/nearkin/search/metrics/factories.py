@@ -36,13 +36,26 @@ def _sum_error(terms: int) -> float:
     return (terms + _TERM_ULPS) * EPSILON
 
 
-def _bounds(reduced: Reduced, e: float, f: float, scale: float = 1.0) -> ErrorBounds:
-    return ErrorBounds(reduced, (1 + 2 * e) * (1 + 2 * f), e, scale)
+def _bounds(
+    reduced: Reduced, e: float, f: float, scale: float = 1.0, power: float = 1.0
+) -> ErrorBounds:
+    return ErrorBounds(reduced, (1 + 2 * e) * (1 + 2 * f), e, scale, power)
+
+
+def _chord_bounds(error: float) -> ErrorBounds:
+    """Points of length 1 at a cosine distance `d` are `sqrt(2 d)` apart."""
+    return _bounds(SumOfSquares(), error, error, math.sqrt(2), 0.5)
+
+
+def _power(spec: MetricSpec, p: float) -> float:
+    """Return the power of a Minkowski metric's distance that is the distance between points."""
+    return 0.5 if spec.name == "sqeuclidean" else min(p, 1.0)
 
 
 def _centre(rows: Array) -> Floats:
     """Return a point amid the rows, which one outlier cannot move."""
-    return np.median(rows[:: max(1, len(rows) // _CENTRE_SAMPLE)].astype(np.float64), axis=0)
+    sample = np.sort(rows[:: max(1, len(rows) // _CENTRE_SAMPLE)].astype(np.float64), axis=0)
+    return sample[len(sample) // 2]
 
 
 def _shrinking(growth: float) -> float:
@@ -81,8 +94,8 @@ def minkowski(spec: MetricSpec, rows: Array, p: float, w: Any = None) -> Metric:
         transform = transforms.Scaling(transform.dtype, _centre(rows), scales * shrink)
         error += transform.relative_error**concavity
         params["w"] = weights
-    bounds = _bounds(reduced, reduced_error, error, shrink**concavity)._replace(underflow=underflow)
-    return Metric(spec, formula, bounds, transform, params, concavity)
+    bounds = _bounds(reduced, reduced_error, error, shrink**concavity, _power(spec, p))
+    return Metric(spec, formula, bounds._replace(underflow=underflow), transform, params, concavity)
 
 
 def standardized(spec: MetricSpec, rows: Array, V: Any = None) -> Metric:
@@ -114,16 +127,17 @@ def cosine(spec: MetricSpec, rows: Array, *, centred: bool = False) -> Metric:
     error = _sum_error(rows.shape[1])
     formula = distances.Correlation() if centred else distances.Cosine()
     transform = transforms.Normalizing(storage_dtype(rows), centred)
-    return Metric(spec, formula, _bounds(SumOfSquares(), error, error), transform)
+    return Metric(spec, formula, _chord_bounds(error), transform)
 
 
 def hamming(spec: MetricSpec, rows: Array) -> Metric:
     error = _sum_error(rows.shape[1])
-    bounds = _bounds(reduced_distances.MismatchCount(), error, error)
+    bounds = _bounds(reduced_distances.MismatchCount(), error, error, float(rows.shape[1]))
     return Metric(spec, distances.Hamming(rows.shape[1]), bounds, Transform(storage_dtype(rows)))
 
 
 def haversine(spec: MetricSpec, rows: Array) -> Metric:
+    """Points are a chord apart, which is never longer than the arc."""
     error = _sum_error(rows.shape[1])
     sphere = transforms.Sphere(np.dtype(np.float64))  # float32 would blur the globe by half a metre
     return Metric(spec, distances.Haversine(), _bounds(SumOfSquares(), error, error), sphere)
@@ -140,12 +154,11 @@ def sparse_minkowski(spec: MetricSpec, rows: Matrix, p: float) -> Metric:
     reduced: Reduced = SumOfSquares()
     if p == 1:
         formula, reduced = sparse_distances.SparseManhattan(), SumOfAbsolutes()
-    bounds = _bounds(reduced, error, error)
+    bounds = _bounds(reduced, error, error, power=_power(spec, p))
     return Metric(spec, formula, bounds, Transform(storage_dtype(rows)), {"p": p})
 
 
 def sparse_cosine(spec: MetricSpec, rows: Matrix) -> Metric:
     error = _sum_error(transforms.most_entries(rows))
-    bounds = _bounds(SumOfSquares(), error, error)
     transform = transforms.SparseNormalizing(storage_dtype(rows), error)
-    return Metric(spec, sparse_distances.SparseCosine(), bounds, transform)
+    return Metric(spec, sparse_distances.SparseCosine(), _chord_bounds(error), transform)

@@ -36,9 +36,6 @@ class MetricSpec:
         and a ball tree needs the triangle inequality.
     gpu
         The formula in `gpu/distances.py` that serves it.
-    in_numpy
-        Whether the formula gives the same bits on NumPy arrays. One that calls the C library may
-        not, as NumPy has functions of its own.
     column_cost, product_cost
         The nanoseconds that an exact distance takes for each column, and for each column and axis.
     """
@@ -54,7 +51,6 @@ class MetricSpec:
     check: Callable[[Matrix, str], None] | None = None
     trees: tuple[str, ...] = ()
     gpu: str | None = None
-    in_numpy: bool = False
     column_cost: float = 0.15
     product_cost: float = 0.0
 

@@ -19,11 +19,10 @@ from nearkin.search.validation import check_directions, check_radians
 _BALL_TREE = ("ball_tree",)
 
 # Metrics whose reduced distance goes axis by axis.
-_by_axes = partial(MetricSpec, trees=("kd_tree", "ball_tree"), in_numpy=True)
+_by_axes = partial(MetricSpec, trees=("kd_tree", "ball_tree"))
 _minkowski = partial(_by_axes, factory=factories.minkowski, parameters=("w",))
 _sparse_too = partial(_minkowski, sparse_factory=factories.sparse_minkowski)
 _angular = partial(_by_axes, check=check_directions)
-_needs_kernel = partial(_by_axes, in_numpy=False)
 
 
 def _by_formula(name: str, formula: distances.Formula, **abilities: Any) -> MetricSpec:
@@ -36,9 +35,7 @@ _SPECS = [
     _sparse_too("sqeuclidean", aliases="sqeuclid sqe", power=2.0, gpu="sqeuclidean"),
     _sparse_too("manhattan", aliases="l1 cityblock cblock cb c", power=1.0, gpu="manhattan"),
     _minkowski("chebyshev", aliases="infinity chebychev cheby cheb ch", power=inf, gpu="chebyshev"),
-    _minkowski(
-        "minkowski", aliases="p pnorm mi m", parameters=("p", "w"), in_numpy=False, column_cost=20
-    ),
+    _minkowski("minkowski", aliases="p pnorm mi m", parameters=("p", "w"), column_cost=20),
     _by_axes(
         "seuclidean",
         factories.standardized,
@@ -47,7 +44,7 @@ _SPECS = [
         estimates="variances",
         gpu="euclidean",
     ),
-    _needs_kernel(
+    _by_axes(
         "mahalanobis",
         factories.mahalanobis,
         aliases="mahal mah",
@@ -59,16 +56,10 @@ _SPECS = [
     _angular("cosine", factories.cosine, factories.sparse_cosine, aliases="cos", gpu="cosine"),
     _angular("correlation", partial(factories.cosine, centred=True), aliases="co"),
     _by_axes("hamming", factories.hamming, aliases="matching hamm ha h", gpu="hamming"),
-    _needs_kernel("haversine", factories.haversine, check=check_radians, column_cost=25),
-    _by_formula("canberra", distances.Canberra(), trees=_BALL_TREE, in_numpy=True),
-    _by_formula("braycurtis", distances.BrayCurtis(), in_numpy=True),
-    _by_formula(
-        "nan_euclidean",
-        distances.NanEuclidean(),
-        allows_nan=True,
-        gpu="nan_euclidean",
-        in_numpy=True,
-    ),
+    _by_axes("haversine", factories.haversine, check=check_radians, column_cost=25),
+    _by_formula("canberra", distances.Canberra(), trees=_BALL_TREE),
+    _by_formula("braycurtis", distances.BrayCurtis()),
+    _by_formula("nan_euclidean", distances.NanEuclidean(), allows_nan=True, gpu="nan_euclidean"),
     _by_formula("jaccard", distances.JACCARD, aliases="jacc ja j", trees=_BALL_TREE),
     _by_formula("dice", distances.DICE),
     _by_formula("sokalsneath", distances.SOKAL_SNEATH, trees=_BALL_TREE),

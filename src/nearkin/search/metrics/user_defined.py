@@ -6,6 +6,7 @@ the kernel has returned.
 
 import ctypes
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -73,7 +74,9 @@ def user_metric(
     spec: MetricSpec, function: Callable[..., float], params: Mapping[str, Any], columns: int
 ) -> Metric:
     """Wrap `function(query, row, **params)`. Only a ball tree assumes anything of it."""
-    compiled_loop = load_compiler().user_metric.compile_user_metric(function, params)
+    compiled_loop = None
+    if "numba" in sys.modules:  # or the function cannot be one of Numba's
+        compiled_loop = load_compiler().user_metric.compile_user_metric(function, params)
     unbound = UserDistance(0, np.empty(0))
     return UserMetric(
         spec,

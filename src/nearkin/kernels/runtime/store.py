@@ -1,0 +1,78 @@
+"""Objects on disk: those installed with the package, and those in the user's cache.
+
+Both folders have one layout, and a file is the SHA-256 of its key and code, and then the code::
+
+    <fingerprint of the kernels' sources>/<target>/<kernel>-<hash of its signature>.bin
+
+So a file that is damaged, or was made for anything else, fails its check and counts as missing.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+INSTALLED = Path(__file__).parents[1] / "objects"
+BOUNDS_CHECKED = os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
+
+_DIGEST_BYTES = 32
+
+
+@functools.cache
+def fingerprint() -> str:
+    """Hash the whole `kernels` package, since any file of it may hold a helper or a constant."""
+    digest = hashlib.sha256(f"{sys.platform} {BOUNDS_CHECKED}".encode())
+    for path in sorted(INSTALLED.parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def cache_folder() -> Path:
+    """Return `NEARKIN_CACHE_DIR`, or the system's place for this user's caches."""
+    if named := os.environ.get("NEARKIN_CACHE_DIR"):
+        return Path(named)
+    import platformdirs  # only a process that misses the installed objects pays for this
+
+    return platformdirs.user_cache_path("nearkin", appauthor=False)
+
+
+def installed_targets() -> list[str]:
+    """Name the targets for which the package has objects from its present sources."""
+    return [path.name for path in (INSTALLED / fingerprint()).glob("*")]
+
+
+class ObjectKey(NamedTuple):
+    target: str
+    kernel: str
+    signature: str
+
+    def read(self) -> bytes | None:
+        """Return the code from the package, or else from the cache, if either has it whole."""
+        return self.read_from(INSTALLED) or self.read_from(cache_folder())
+
+    def read_from(self, folder: Path) -> bytes | None:
+        with contextlib.suppress(OSError):
+            content = self._path(folder).read_bytes()
+            checksum, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+            if checksum == self._checksum(code):
+                return code
+        return None
+
+    def write_to(self, folder: Path, code: bytes) -> None:
+        """Store the code in one step, so that other processes find all of it or none."""
+        from nearkin.files.atomic import replacing
+
+        path = self._path(folder)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(self._checksum(code) + code)
+
+    def _path(self, folder: Path) -> Path:
+        variant = hashlib.sha256(self.signature.encode()).hexdigest()[:16]
+        return folder / fingerprint() / self.target / f"{self.kernel}-{variant}.bin"
+
+    def _checksum(self, code: bytes) -> bytes:
+        return hashlib.sha256(repr((fingerprint(), *self)).encode() + code).digest()
