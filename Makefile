@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu lint bench
+.PHONY: demo test test-gpu lint bench wheel
 
 demo: .venv/.base
 	$(BIN)/nearkin evaluate examples/penguins.csv --target species
@@ -21,6 +21,9 @@ lint: .venv/.lint
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(SUITES)
+
+wheel: | $(BIN)/python
+	NEARKIN_RELEASE=1 $(BIN)/python -m pip wheel -q --no-deps --wheel-dir dist .
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

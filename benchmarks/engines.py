@@ -14,8 +14,8 @@ from benchmarks.datasets import CASES, normal, split
 from benchmarks.limits import engine_of, search_with
 from benchmarks.measuring import seconds
 from nearkin import Index
-from nearkin.parallel import thread_count
 from nearkin.search.cpu.flat import FlatEngine
+from nearkin.threads import thread_count
 
 _HOPELESS = 6  # an engine this many times slower on a few queries is not timed on all
 

@@ -9,7 +9,7 @@ def backend_of(index):
 
 
 def prepared_queries(index):
-    return index._state.prepared.idle
+    return index._state.prepared
 
 
 def engine_for(backend, queries, k):

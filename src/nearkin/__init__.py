@@ -1,10 +1,12 @@
 """k-nearest neighbours: exact search, scikit-learn drop-ins, and models for raw tables.
 
-Names are imported on first use, so `import nearkin` does not pay for Numba or scikit-learn.
+Names are imported on first use, so `import nearkin` does not pay for NumPy or scikit-learn.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
+
+from nearkin import threads as threads  # which makes nearkin known to threadpoolctl
 
 if TYPE_CHECKING:
     from nearkin.files.tables import read_table as read_table

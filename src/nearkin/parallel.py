@@ -10,7 +10,6 @@ suits state that is unusable while it is being changed.
 """
 
 import contextlib
-import functools
 import os
 import queue
 import threading
@@ -18,12 +17,8 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from numbers import Integral
 from typing import Any, TypeVar
 
-# These load now and not on first use, when a fork could leave a module's import lock held.
-import joblib
-import numpy.ma  # noqa: F401  # NumPy and Numba would load it in the middle of a search
 from threadpoolctl import ThreadpoolController
 
 from nearkin.arrays import Array
@@ -89,35 +84,8 @@ in_forked_child(_free_orphaned_locks)
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_LIMITS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")  # joblib sets both in its worker processes
 _idle: list["_Worker"] = []
 in_forked_child(_idle.clear)  # a child inherits no threads
-
-
-def check_n_jobs(n_jobs: object) -> None:
-    """Refuse an `n_jobs` that means nothing."""
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise ValueError(
-            f"n_jobs must be None or -1 (all cores), a number of threads, or -2 for all cores "
-            f"but one; got {n_jobs!r}."
-        )
-
-
-def thread_count(n_jobs: int | None) -> int:
-    """Resolve `n_jobs`: a positive number stands, and the rest count back from what is allowed."""
-    if n_jobs is not None and n_jobs > 0:
-        return int(n_jobs)
-    allowed = _cores()
-    for name in _LIMITS:
-        limit = os.environ.get(name, "").partition(",")[0].strip()
-        if limit.isdecimal() and int(limit) > 0:
-            allowed = min(allowed, int(limit))
-    return max(1, allowed + 1 + int(n_jobs or -1))
-
-
-@functools.cache
-def _cores() -> int:
-    return int(joblib.cpu_count())  # it knows about affinity masks and container quotas
 
 
 def block_slices(count: int, size: int) -> list[slice]:

@@ -5,7 +5,6 @@ import pickle
 
 import numpy as np
 import pytest
-from inspecting import backend_of
 from oracle import assert_nearest
 from scipy import sparse
 

@@ -13,12 +13,13 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+from nearkin.kernels.compiler.dispatch import CPU_FEATURES
 from oracle import assert_nearest
 
 import nearkin
 from nearkin import Index
-from nearkin.kernels.compiler.dispatch import CPU_FEATURES
-from nearkin.parallel import run_tasks, thread_count
+from nearkin.parallel import run_tasks
+from nearkin.threads import thread_count
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 TESTS = Path(__file__).parents[1]

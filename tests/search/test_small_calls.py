@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from inspecting import backend_of, prepared_queries
+from inspecting import prepared_queries
 from oracle import assert_nearest, ranked
 
 from nearkin import Index

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from nearkin.cli import model_file, predictions, reports, unsupervised
+from nearkin.cli import compiling, model_file, predictions, reports, unsupervised
 from nearkin.cli.options import say, with_option_groups
 
 app = typer.Typer(
@@ -29,6 +29,7 @@ for _command in (
     reports.explore,
 ):
     app.command()(with_option_groups(_command))
+app.command("compile")(compiling.compile_kernels)
 
 
 def main() -> None:

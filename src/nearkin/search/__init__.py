@@ -13,8 +13,9 @@ from nearkin.search.index import (
     tree_of,
 )
 from nearkin.search.metrics import covariance
-from nearkin.search.metrics.registry import METRIC_NAMES
+from nearkin.search.metrics.registry import METRIC_NAMES, METRICS, find_spec
 from nearkin.search.precomputed import Precomputed
+from nearkin.search.rehearsal import rehearse
 from nearkin.search.results import (
     Hits,
     Neighbors,

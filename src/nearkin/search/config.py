@@ -7,7 +7,6 @@ from typing import Any
 
 from nearkin.arrays import Matrix, library_of, on_host
 from nearkin.devices import check_device
-from nearkin.parallel import check_n_jobs, thread_count
 from nearkin.search.backend import Backend
 from nearkin.search.cpu.backend import CpuBackend
 from nearkin.search.cpu.cost_model import CostModel
@@ -15,6 +14,7 @@ from nearkin.search.metrics.metric import Metric, MetricSpec
 from nearkin.search.metrics.registry import find_spec, fit_metric
 from nearkin.search.storage import DenseStorage, Storage, storage_for
 from nearkin.search.validation import check_rows
+from nearkin.threads import check_n_jobs, thread_count
 
 ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
 _BUFFER_NANOSECONDS = 150e3  # by `CostModel.exact`, which whole panels beat several times over

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from nearkin.arrays import ArrayOrigin, Integers, Longs, Matrix, on_host
 from nearkin.devices import DeviceError, check_device
 from nearkin.files.archive import write_archive
-from nearkin.parallel import ForkSafeLock, thread_count
+from nearkin.parallel import ForkSafeLock
 from nearkin.search import serialization
 from nearkin.search.config import IndexConfig
 from nearkin.search.cpu.backend import CpuBackend
@@ -21,6 +21,7 @@ from nearkin.search.results import Neighbors
 from nearkin.search.segments import Segment, SegmentSet
 from nearkin.search.storage import storage_for
 from nearkin.search.validation import check_ids, check_k, check_mask, check_radii
+from nearkin.threads import thread_count
 
 
 class Index:
@@ -117,11 +118,10 @@ class Index:
         >>> index.query([[0, 0]], k=3, max_distance=6)
         Neighbors(distances=array([[ 0.,  5., inf]]), indices=array([[ 0,  1, -1]]))
         """
-        state = self._state
+        if type(Q) is list:
+            Q = self._state.config.check(Q, self._query_name)
         is_plain = type(Q) is np.ndarray and type(k) is int and allowed is max_distance is None
-        if is_plain and (found := state.prepared.search(Q, k, self._query_name)):
-            if state.buffer is not None:
-                state.buffer.search_into(found, Q, state.config.metric)
+        if is_plain and (found := self._state.search_prepared(Q, k, self._query_name)):
             return found
         state, query = self._make_query(Q, allowed)
         query = query._replace(k=check_k(k, state.size, own_row_left_out=Q is None))
@@ -129,11 +129,7 @@ class Index:
             query = query._replace(radii=check_radii(max_distance, query.size, "max_distance"))
         if state.needs_flush(query):
             state = self._publish(state, state.flushed())
-        found = state.search(query)
-        match state.segments:
-            case [Segment(backend, ids=None, tombstones=None)] if is_plain:
-                state.prepared.count_call(backend, Q, k)
-        return self._convert(found, Q)
+        return self._convert(state.search(query), Q)
 
     def query_radius(
         self, Q: ArrayLike | None, r: ArrayLike, *, allowed: ArrayLike | None = None

@@ -6,7 +6,7 @@ row is rebuilt only a logarithmic number of times. A removed row gets a *tombsto
 until half of its segment has gone.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,16 @@ from nearkin.parallel import block_slices
 from nearkin.search import results
 from nearkin.search.backend import Backend
 from nearkin.search.config import IndexConfig
-from nearkin.search.cpu.prepared import PreparedQueries
+from nearkin.search.cpu.prepared import PreparedQuery
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.query import Query
 from nearkin.search.results import Neighbors
 from nearkin.search.storage import DenseStorage
+from nearkin.search.validation import FEW_VALUES
 
 _MERGED_RESULTS = 1 << 20  # from each segment at once: 16 MB
 _BUFFER_QUERIES, _BUFFER_K = 16, 256  # a larger search repays an engine for the buffer's rows
+_MOST_PREPARED = 8  # bounds the memory held for callers whose shapes keep changing
 
 
 class WriteBuffer(NamedTuple):
@@ -111,13 +113,14 @@ class SegmentSet(NamedTuple):
     segments: tuple[Segment, ...]
     size: int
     next_id: int
-    prepared: PreparedQueries  # for these segments; they last while only the buffer grows
+    # Those that no thread is using, by shape, dtype and k. They last while only the buffer grows.
+    prepared: dict[tuple[Any, ...], PreparedQuery]
     buffer: WriteBuffer | None = None
 
     @classmethod
     def of(cls, config: IndexConfig, segments: list[Segment], next_id: int) -> "SegmentSet":
         size = sum(segment.size for segment in segments)
-        return cls(config, tuple(segments), size, next_id, PreparedQueries())
+        return cls(config, tuple(segments), size, next_id, {})
 
     def search(self, query: Query) -> Neighbors:
         """Find the k nearest. A self-query needs the set `compacted`; see `needs_flush` too."""
@@ -142,6 +145,30 @@ class SegmentSet(NamedTuple):
         if self.buffer is not None:
             self.buffer.search_into(found, query.table, self.config.metric)
         return found
+
+    def search_prepared(self, queries: Any, k: int, name: str) -> Neighbors | None:
+        """Answer a few unchecked queries through a prepared query, or return None if none can."""
+        key = queries.shape, queries.dtype, k
+        prepared = self.prepared.pop(key, None) or self._prepare(queries, k)
+        if prepared is None:
+            return None
+        found = prepared.search(queries, name)
+        self.prepared[key] = prepared
+        if self.buffer is not None and found is not None:
+            self.buffer.search_into(found, queries, self.config.metric)
+        return found
+
+    def _prepare(self, queries: Array, k: int) -> PreparedQuery | None:
+        if len(self.segments) != 1 or queries.shape[1:] != (self.config.columns,):
+            return None
+        backend, ids, tombstones, _ = self.segments[0]
+        is_small = 0 < queries.size <= FEW_VALUES and np.can_cast(queries.dtype, np.float64)
+        is_usual = ids is None and tombstones is None and 0 < k <= self.size
+        if not (is_small and is_usual) or self.needs_flush(Query(queries, k)):
+            return None
+        if len(self.prepared) >= _MOST_PREPARED:
+            self.prepared.clear()
+        return PreparedQuery.of(backend, len(queries), k)
 
     def search_radius(self, query: Query) -> Neighbors:
         """Find the rows within each radius. The set must be `flushed`."""
@@ -174,7 +201,7 @@ class SegmentSet(NamedTuple):
         buffer, prepared = self.buffer, self.prepared
         if buffer is None:  # queries that were prepared without one may be too large for its scan
             buffer = WriteBuffer.empty(self.config.columns, capacity, self.next_id)
-            prepared = PreparedQueries()
+            prepared = {}
         buffer = buffer.appended(rows)
         return SegmentSet(self.config, self.segments, size, next_id, prepared, buffer)
 

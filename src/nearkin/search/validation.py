@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
@@ -92,7 +93,12 @@ def _as_numbers(given: Any, name: str) -> Array:
 
 def check_nothing_lost(given: Any, array: Array, name: str) -> None:
     """Refuse what NumPy drops unsaid in making `array`: a mask, or an integer's last digits."""
-    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+    # NumPy imports `ma` on first use, which is slow, and leaves a lock held if a thread forks then.
+    if (
+        "numpy.ma" in sys.modules
+        and isinstance(given, np.ma.MaskedArray)
+        and np.ma.is_masked(given)
+    ):
         row, column = np.argwhere(np.ma.getmaskarray(given))[0]
         raise ValueError(f"{name} has a masked cell at row {row}, column {column}. {_FILL_IT}")
     if is_sparse(array) or array.dtype != np.float64 or getattr(given, "dtype", None) == np.float64:
@@ -257,7 +263,8 @@ def check_ids(given: Any) -> Longs:
     ids = np.ravel(list(given) if isinstance(given, set) else on_host(given))
     if len(ids) and ids.dtype.kind not in "iu":
         raise ValueError(f"ids must be whole numbers, but their type is {ids.dtype}.")
-    return np.unique(ids).astype(np.int64)
+    ids = np.sort(ids).astype(np.int64)
+    return np.delete(ids, np.flatnonzero(ids[1:] == ids[:-1]))  # `unique` would import `numpy.ma`
 
 
 def check_radii(r: Any, queries: int, name: str = "r") -> Floats:

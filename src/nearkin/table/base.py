@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.arrays import Array, Floats
 from nearkin.devices import check_device
 from nearkin.files.archive import write_archive
-from nearkin.parallel import ForkSafeLock, check_n_jobs
+from nearkin.parallel import ForkSafeLock
 from nearkin.parameters import COUNT, MAPPING, NONE, Rule, check_parameters, one_of
 from nearkin.table.columns.encoder import METRICS
 from nearkin.table.columns.kinds import Column
@@ -30,6 +30,7 @@ from nearkin.table.model.training_set import Hardware
 from nearkin.table.model.updates import TableUpdate
 from nearkin.table.serialization import pack_model
 from nearkin.table.state import FittedState
+from nearkin.threads import check_n_jobs
 
 # Outside the models, which hold only plain values. A lock keeps any update from being lost.
 _update_locks: WeakKeyDictionary[BaseEstimator, ForkSafeLock] = WeakKeyDictionary()

@@ -3,6 +3,7 @@
 It reads the arguments from the block that `runtime/blocks.py` lays out, and calls the kernel.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from nearkin.kernels.compiler.frontend import CONTEXT, Unit
 from nearkin.kernels.compiler.vectors import INT64, POINTER, NumbaType, Value
@@ -76,15 +78,21 @@ def _read_array(builder: Any, fields: Value, kind: NumbaType) -> Value:
         values = _load(builder, fields, field, POINTER)
         return [_load(builder, values, number, INT64) for number in range(kind.ndim)]
 
-    shape, item_size = (
-        by_dimension(_SHAPE),
-        INT64(CONTEXT.get_abi_sizeof(CONTEXT.get_data_type(kind.dtype))),
-    )
+    shape = by_dimension(_SHAPE)
+    item_size = INT64(CONTEXT.get_abi_sizeof(CONTEXT.get_data_type(kind.dtype)))
     if kind.layout == "C":  # NumPy's own stride means nothing where a dimension has length 1
         strides = list(itertools.accumulate(shape[:0:-1], builder.mul, initial=item_size))[::-1]
     else:
         strides = by_dimension(_STRIDES)
-    array = CONTEXT.make_array(kind)(CONTEXT, builder)
-    data = _load(builder, fields, _DATA, array.data.type)
-    CONTEXT.populate_array(array, data=data, shape=shape, strides=strides, itemsize=item_size, meminfo=None)
-    return array._getvalue()
+    model = CONTEXT.data_model_manager[kind]
+    members = {
+        "nitems": functools.reduce(builder.mul, shape),
+        "itemsize": item_size,
+        "data": _load(builder, fields, _DATA, POINTER),
+        "shape": cgutils.pack_array(builder, shape),
+        "strides": cgutils.pack_array(builder, strides),
+    }
+    array = model.get_value_type()(None)
+    for name, value in members.items():
+        array = model.set(builder, array, value, name)
+    return array

@@ -27,6 +27,8 @@ def _element(call: Call) -> Any:
 def _pointer(call: Call, array: Value, offset: Value, count: int) -> Value:
     """Emit a pointer to `count` elements of the first argument. A count of 0 is never checked."""
     context, builder, signature = call
+    if signature.args[0].layout != "C":
+        raise numba.TypingError("An offset means nothing in an array that is not contiguous.")
     model = context.data_model_manager[signature.args[0]]
     if BOUNDS_CHECKED and count:
         for index in offset, builder.add(offset, INT64(count - 1)):

@@ -21,6 +21,7 @@ Kinds: TypeAlias = tuple[Any, ...]  # the arguments' Python types, which are qui
 
 FAILED = -(2**63)  # what an entry point returns if its kernel raised an exception
 
+_ARRAY, _SCALARS = np.ndarray, frozenset({bool, int, float})
 _OBJECT_HEADER = object.__basicsize__  # an array's fields follow this
 _ENTRY_POINT = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
@@ -67,18 +68,24 @@ def flatten(values: tuple[Any, ...], kinds: list[Any], slots: list[Any]) -> None
     """Append the values' kinds and slots. Values of equal kinds have equal types."""
     for value in values:
         kind = type(value)
-        if kind is int or kind is float:
-            kinds.append(kind)
-            slots.append(value)
-        elif isinstance(value, np.ndarray):
+        if kind is _ARRAY:
             kinds += value.dtype, value.ndim, value.flags.c_contiguous
             slots.append(id(value) + _OBJECT_HEADER)
+        elif kind in _SCALARS:
+            kinds.append(kind)
+            slots.append(value)
         elif isinstance(value, tuple):
             kinds += kind, len(value)
             flatten(value, kinds, slots)
-        else:
+        elif kind is BoundKernel:
             kinds.append(kind)
-            slots.append(value.address if kind is BoundKernel else np.asarray(value).item())
+            slots.append(value.address)
+        elif isinstance(value, _ARRAY):  # such as a `memmap`
+            kinds += type_of(value)
+            slots.append(id(value) + _OBJECT_HEADER)
+        else:  # such as a NumPy scalar
+            kinds.append(scalar := type_of(value))
+            slots.append(scalar(value))
 
 
 class Variant:

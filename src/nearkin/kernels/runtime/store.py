@@ -15,7 +15,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-INSTALLED = Path(__file__).parents[1] / "objects"
+SOURCES = Path(__file__).parents[1]
+INSTALLED = SOURCES.with_name("objects")
 BOUNDS_CHECKED = os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
 
 _DIGEST_BYTES = 32
@@ -25,7 +26,7 @@ _DIGEST_BYTES = 32
 def fingerprint() -> str:
     """Hash the whole `kernels` package, since any file of it may hold a helper or a constant."""
     digest = hashlib.sha256(f"{sys.platform} {BOUNDS_CHECKED}".encode())
-    for path in sorted(INSTALLED.parent.rglob("*.py")):
+    for path in sorted(SOURCES.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 

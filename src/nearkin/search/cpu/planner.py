@@ -1,10 +1,8 @@
 """The whole rule for choosing an engine.
 
-The number of columns says little about how well a tree will prune: real data often has a low
-intrinsic dimension, or lies in clusters. So a small tree is built on a sample, and the reduced
-distances that a few queries take are counted. Likewise a quantizer is tried on a few queries, to
-see whether its codes are fine enough. `cost_model` turns such counts into times. Nothing is timed,
-so the choice repeats.
+`tree_trial` estimates from a sample how many rows a tree would look at. Likewise a quantizer is
+tried on a few queries, to see whether its codes are fine enough. `cost_model` turns such counts
+into times. Nothing is timed, so the choice repeats.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -18,6 +16,7 @@ from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.inverted import InvertedEngine
 from nearkin.search.cpu.quantized import CODE_FORMATS, QuantizedEngine, code_formats_for
 from nearkin.search.cpu.tree import BallTreeEngine, KdTreeEngine
+from nearkin.search.cpu.tree_trial import estimate_tree_work
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.metrics.user_defined import UserMetric
 from nearkin.search.query import Query
@@ -27,10 +26,9 @@ from nearkin.search.validation import storage_dtype
 _CLASSES = FlatEngine, QuantizedEngine, InvertedEngine, KdTreeEngine, BallTreeEngine
 ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in _CLASSES}
 
-_FEW_ROWS = 512  # a flat scan of these is quick, and has the least to compile
+_FEW_ROWS = 512  # a flat scan of these is quick, and takes the least building
 _FEW_AXES = 4  # a tree prunes these well whatever the data
 _TRIAL_QUERIES, _MOST_TRIED_K = 12, 256  # two tiles; a trial must cost little beside the build
-_SAMPLE_FRACTION, _SAMPLE_VALUES = 32, 1 << 22  # and so must the trial tree
 _WORTH_SWITCHING = 1.2  # estimates are rough, so another engine must promise to be this much faster
 _LEAST_BUILD_NANOSECONDS = 5e5
 _NO_TREE = np.inf  # as `tree_work`
@@ -75,7 +73,7 @@ def plan_index(rows: Matrix, metric: Metric, algorithm: str, threads: int) -> Pl
     if costs.axes > _FEW_AXES:
         scan_time = min(_scan_time(costs, scan, usual) for scan in scans)
         if costs.tree_build() < scan_time / 2:  # or no tree could gain much
-            tree_work = _try_tree(distinct, metric, threads)
+            tree_work = estimate_tree_work(distinct.table, metric)
         tree_time = _tree_time(costs, tree_work, usual)
         if scan_time < tree_time:
             plan = _plan_scan(distinct, metric, usual, scans, tree_work)
@@ -147,20 +145,3 @@ def _plan_scan(
         del engine
     flat = FlatEngine.build(storage, metric, batch.threads)
     return Plan(flat, tree_work, scans if len(scans) > 1 else ())
-
-
-def _try_tree(rows: DistinctRows, metric: Metric, threads: int) -> float:
-    """Estimate the `tree_work` of all the rows from a tree on a sample.
-
-    A query takes `w` reduced distances in a tree that has `t` to take. On data of any dimension,
-    `1 / w - 1 / t` turns out to change only slowly with the number of rows, and the work among
-    endless rows is its inverse. The trial asks for one neighbour, as a sample thins out the
-    clusters that hold ten. The last two factors, which are fitted, lead to `USUAL_K` and all rows.
-    """
-    count, columns = rows.table.shape
-    size = max(min(count // _SAMPLE_FRACTION, _SAMPLE_VALUES // columns), _FEW_ROWS)
-    sample = rows.table[golden_ratio_order(count, size + _TRIAL_QUERIES)]
-    tree = KdTreeEngine.build(DistinctRows(sample[_TRIAL_QUERIES:], rows.dtype), metric, threads)
-    work = tree.search(Task.alone(Query(sample[:_TRIAL_QUERIES], k=1))) / _TRIAL_QUERIES
-    unpruned = min(work / tree.most_work(), 0.999)
-    return work / (1 - unpruned) * 2.6 * (count / size) ** 0.1

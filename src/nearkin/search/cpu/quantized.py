@@ -48,13 +48,14 @@ CODE_FORMATS = {
 }
 
 
-def code_formats_for(metric: Metric, axes: int) -> tuple[str, ...]:
+def code_formats_for(metric: Metric, axes: int, *, any_processor: bool = False) -> tuple[str, ...]:
     """Name the formats that serve a metric on this processor, coarsest and fastest first."""
     if axes > _MOST_AXES:
         return ()
     if isinstance(metric.bounds.reduced, reduced_distances.SumOfSquares):
         # Bytes pay only where one instruction multiplies and adds four pairs of them.
-        return ("int8", "int16") if processor().has_byte_dot_product else ("int16",)
+        has_bytes = any_processor or processor().has_byte_dot_product
+        return ("int8", "int16") if has_bytes else ("int16",)
     is_manhattan = isinstance(metric.bounds.reduced, reduced_distances.SumOfAbsolutes)
     return ("int8 differences",) if is_manhattan else ()
 

@@ -108,11 +108,6 @@ class TreeEngine(Engine):
         identity = Transform(storage_dtype(query.table))
         return partition(query.values(), identity, PANEL_ROWS, query.threads).order
 
-    def most_work(self) -> int:
-        """Return how many reduced distances a query takes if it can exclude nothing."""
-        leaves = np.count_nonzero((self.tree.children == 0) & (np.diff(self.tree.edges) > 0))
-        return self.tree.children.size + int(leaves) * PANEL_ROWS
-
 
 class KdTreeEngine(TreeEngine):
     name = algorithm = "kd_tree"

@@ -8,12 +8,15 @@ then rejected.
 import numpy as np
 
 from nearkin.arrays import Array, Floats, golden_ratio_order
+from nearkin.kernels.panels import PANEL_ROWS
 from nearkin.kernels.reduced_distances import LargestAbsolute, Reduced
+from nearkin.parallel import block_slices
 from nearkin.search.cpu.partition import halve_at_medians
 from nearkin.search.metrics.metric import Metric
+from nearkin.search.storage import BLOCK_VALUES
 
 _QUERIES = 12
-_SAMPLE_FRACTION, _SAMPLE_VALUES = 32, 1 << 20  # a trial must cost little beside the build
+_SAMPLE_FRACTION, _SAMPLE_VALUES = 40, 1 << 21  # a trial must cost little beside the build
 _LEAF_ROWS, _LEAST_LEVELS = 24, 4  # leaves are as full as a real tree's
 _LOOKED_AT = 12  # points, to tell the widest axis
 _SEARCHED_LEAVES = 3  # where a tree prunes at all, these hold the nearest row or one nearly as near
@@ -28,7 +31,7 @@ def estimate_tree_work(table: Array, metric: Metric) -> float:
     clusters that hold ten. The last two factors, which are fitted, lead to `USUAL_K` and all rows.
     """
     count, columns = table.shape
-    wanted = min(count // _SAMPLE_FRACTION, _SAMPLE_VALUES // columns) * 3 // 2
+    wanted = min(count // _SAMPLE_FRACTION, _SAMPLE_VALUES // columns)
     levels = max((wanted // _LEAF_ROWS).bit_length() - 1, _LEAST_LEVELS)
     size = _LEAF_ROWS << levels
     sample = metric.transform(table[golden_ratio_order(count, size + _QUERIES)])
@@ -37,7 +40,7 @@ def estimate_tree_work(table: Array, metric: Metric) -> float:
     queries = sample[:_QUERIES].astype(np.float64)
     visited = _count_visits(points[leaves.T], queries, metric.bounds.reduced) / _QUERIES
     unpruned = min(visited / len(leaves), 0.999)
-    return visited * 40 / (1 - unpruned) * 2.6 * (count / size) ** 0.1
+    return visited * PANEL_ROWS / (1 - unpruned) * 2.6 * (count / size) ** 0.1
 
 
 def _count_visits(leaves: Array, queries: Floats, reduced: Reduced) -> int:
@@ -50,8 +53,10 @@ def _count_visits(leaves: Array, queries: Floats, reduced: Reduced) -> int:
     lows, highs = leaves.min(axis=0), leaves.max(axis=0)
     visits = 0
     with np.errstate(all="ignore"):
-        for query in queries:
-            bounds = total(np.minimum(np.maximum(query, lows), highs) - query)
-            nearest = total(leaves[:, bounds.argsort()[:_SEARCHED_LEAVES]] - query).min()
-            visits += int(np.count_nonzero(bounds <= nearest))
+        for block in block_slices(len(queries), BLOCK_VALUES // leaves[:, :_SEARCHED_LEAVES].size):
+            asked = queries[block, None]
+            bounds = total(np.minimum(np.maximum(asked, lows), highs) - asked)
+            searched = bounds.argpartition(_SEARCHED_LEAVES)[:, :_SEARCHED_LEAVES]
+            nearest = total(leaves[:, searched] - asked).min(axis=(0, 2))
+            visits += int(np.count_nonzero(bounds <= nearest[:, None]))
     return visits

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.parallel import one_blas_thread, run_tasks, thread_count
+from nearkin.parallel import one_blas_thread, run_tasks
 from nearkin.table.columns.encoder import Encoder
 from nearkin.table.learning.folds import Fold, LearningOptions, LearningSet
 from nearkin.table.learning.inputs import NcaInputs, make_inputs
@@ -21,6 +21,7 @@ from nearkin.table.learning.nca import Objective
 from nearkin.table.learning.optimizer import Checkpoint, minimize, step_count
 from nearkin.table.learning.splines import SplineRows, locate_rows
 from nearkin.table.progress import Progress
+from nearkin.threads import thread_count
 
 _WORTH_THREADS = 4000  # values; with fewer, fold models only queue for Python's lock
 

@@ -1,0 +1,57 @@
+"""Run every engine and kind of query once, so that each kernel that a metric needs gets loaded.
+
+That is how the variants to build ahead are found: no list of them can fall out of date.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nearkin.arrays import Array, golden_ratio_order
+from nearkin.search.bounding_box import BoundingBox
+from nearkin.search.cpu.engine import Engine, Task
+from nearkin.search.cpu.flat import FlatEngine
+from nearkin.search.cpu.quantized import QuantizedEngine, code_formats_for
+from nearkin.search.index import Index
+from nearkin.search.metrics.registry import find_spec, fit_metric
+from nearkin.search.query import Query
+from nearkin.search.storage import DistinctRows
+
+_ROWS = 1 << 15  # enough to be dealt into buckets
+_COPIES = 1 << 10  # enough to be merged
+
+
+def rehearse(metric: str | Callable[..., float], dtype: DTypeLike) -> None:
+    """Search made-up rows of `dtype` in every way that `metric` allows."""
+    spec = find_spec(metric)
+    rows = np.random.default_rng(0).random((_ROWS + _COPIES, 2)).astype(dtype)
+    rows[:_COPIES] = rows[0]
+    queries, allowed = rows[-2:], np.arange(len(rows)) % 2 == 0
+    # Each kind of p has its own kernels: those that are summed, and those too high for that.
+    every_params: list[dict[str, Any]] = [{"p": 3}, {"p": 100}] if "p" in spec.parameters else [{}]
+    for params in every_params:
+        for algorithm in *spec.trees, "brute":
+            index = Index(rows, metric, algorithm, n_jobs=1, metric_params=params)
+            index.query(queries, 1, allowed=allowed)
+            index.stored_rows()
+            if box := BoundingBox.around(index):
+                box.may_hold(queries, 1.0)
+            index.add(queries)
+            index.query(queries, 1)
+        for engine in _scans(rows[-_COPIES:], metric, params):
+            engine.search(Task.alone(Query(queries)))
+    if spec.sparse_factory is not None:
+        from scipy import sparse
+
+        Index(sparse.csr_array(queries), metric, n_jobs=1).query(queries, 1)
+
+
+def _scans(rows: Array, given: Any, params: dict[str, Any]) -> Iterator[Engine]:
+    """Build every scan, even those that the planner would choose only on another processor."""
+    metric = fit_metric(given, rows, params)
+    storage = DistinctRows(rows, rows.dtype).store(golden_ratio_order(len(rows)), threads=1)
+    yield FlatEngine.build(storage, metric, threads=1)
+    for code_format in code_formats_for(metric, rows.shape[1], any_processor=True):
+        yield QuantizedEngine.build(storage, metric, code_format, threads=1)
