@@ -1,4 +1,5 @@
 PYTHON ?= python3
+DIST ?= dist
 BIN := .venv/bin
 
 .PHONY: demo test test-gpu lint bench wheel
@@ -23,7 +24,7 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(SUITES)
 
 wheel: | $(BIN)/python
-	NEARKIN_RELEASE=1 $(BIN)/python -m pip wheel -q --no-deps --wheel-dir dist .
+	NEARKIN_RELEASE=1 $(BIN)/python -m pip wheel -q --no-deps --wheel-dir $(DIST) .
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

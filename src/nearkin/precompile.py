@@ -3,17 +3,19 @@
 `nearkin compile` calls this. So does the build hook, which then packs that cache into the wheel.
 """
 
+import io
 import math
 import multiprocessing
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nearkin.kernels import learning
 from nearkin.kernels.registry import KERNELS, Request, processor
-from nearkin.kernels.runtime import store
 from nearkin.kernels.runtime.blocks import TupleType
 from nearkin.kernels.runtime.targets import Target, targets_of_this_architecture
 from nearkin.search import rehearse
@@ -47,10 +49,10 @@ def precompile(metrics: Sequence[str], targets: Sequence[Target] = ()) -> int:
     cached already are left as they are.
     """
     processes = min(thread_count(None), _MOST_PROCESSES)
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _hush) as pool:
         # In opposite orders, the two seldom compile a variant that they share at the same moment.
-        singles = pool.submit(_rehearse_all, metrics, np.float32)
-        doubles = pool.submit(_rehearse_all, metrics[::-1], np.float64)
+        singles = pool.submit(find_variants, metrics, np.float32)
+        doubles = pool.submit(find_variants, metrics[::-1], np.float64)
         variants = sorted(singles.result() | doubles.result(), key=repr)
         jobs = {
             _request(variant, target).key: (variant, target)
@@ -62,6 +64,11 @@ def precompile(metrics: Sequence[str], targets: Sequence[Target] = ()) -> int:
     return len(jobs)
 
 
+def _hush() -> None:
+    """Keep a worker from advising a terminal to do what is being done. Errors still come back."""
+    sys.stderr = io.StringIO()
+
+
 def _request(variant: NamedVariant, target: Target) -> Request:
     return Request(KERNELS[variant.kernel], variant.signature, target)
 
@@ -69,10 +76,11 @@ def _request(variant: NamedVariant, target: Target) -> Request:
 def _store(variant: NamedVariant, target: Target) -> None:
     request = _request(variant, target)
     if request.key.read() is None:
-        request.key.write_to(store.cache_folder(), request.compile())
+        request.key.write(request.compile())
 
 
-def _rehearse_all(metrics: Sequence[str], dtype: type) -> set[NamedVariant]:
+def find_variants(metrics: Sequence[str], dtype: DTypeLike) -> set[NamedVariant]:
+    """Load all that the metrics and the table models need, and list what is then loaded."""
     for metric in metrics:
         rehearse(math.dist if metric == ANY_FUNCTION else metric, dtype)
     _rehearse_learning()

@@ -8,6 +8,7 @@ from oracle import assert_nearest, ranked
 from nearkin import Index
 from nearkin.kernels.reduced_distances import approximate_power
 from nearkin.kernels.registry import kernel, processor
+from nearkin.kernels.runtime.targets import TARGETS
 from nearkin.kernels.simd import load, store
 from nearkin.kernels.tree_build import MAX_DEPTH
 from nearkin.search import index_from_contents, index_to_contents
@@ -16,13 +17,32 @@ from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.partition import partition
 from nearkin.search.cpu.quantized import QuantizedEngine
 from nearkin.search.cpu.tree import KdTreeEngine
+from nearkin.search.cpu.tree_trial import estimate_tree_work
+from nearkin.search.metrics.registry import fit_metric
 from nearkin.search.metrics.transforms import Transform
+from nearkin.search.query import Query
 
 
 def test_the_same_width_gets_a_tree_on_a_sheet_and_a_scan_on_a_cloud(rng):
     sheet = rng.normal(size=(100_000, 2)) @ rng.normal(size=(2, 24))
     assert Index(sheet).algorithm == "kd_tree"
     assert Index(rng.normal(size=sheet.shape)).algorithm == "brute"
+
+
+@pytest.mark.parametrize("metric", ["manhattan", "chebyshev", "cosine"])
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+def test_the_trial_tells_a_sheet_from_a_cloud_in_any_metric_and_units(rng, metric, scale):
+    sheet = rng.normal(size=(30_000, 2)) @ rng.normal(size=(2, 24))
+    tables = (np.float32(each * scale) for each in (sheet, rng.normal(size=sheet.shape)))
+    few, many = (estimate_tree_work(X, fit_metric(metric, X, None)) for X in tables)
+    assert few < 500 < 5000 < many
+
+
+def test_queries_are_put_in_order_unless_they_follow_a_path(rng):
+    path = rng.normal(size=(100_000, 3)).cumsum(axis=0)
+    engine = backend_of(Index(path)).engine
+    assert engine.best_order(Query(path)) is None
+    assert sorted(engine.best_order(Query(rng.permutation(path)))) == list(range(len(path)))
 
 
 def test_a_batch_that_repays_it_gets_the_other_engine(rng):
@@ -63,9 +83,9 @@ def test_one_outlier_leaves_the_codes_sharp_and_only_far_queries_take_the_flat_s
     X[0], Q[[3, 17]] = 1e12, 1e6 * Q[[3, 17]]
     handed, scan = [], quantized.scan_without_panels
 
-    def spy(engine, batch, start, stop):
-        handed.extend(batch.queries.destinations)
-        scan(engine, batch, start, stop)
+    def spy(engine, batch, chosen, start, stop):
+        handed.extend(batch.queries.destinations[chosen])
+        scan(engine, batch, chosen, start, stop)
 
     monkeypatch.setattr(quantized, "scan_without_panels", spy)
     assert_nearest(Index(X, algorithm="brute", n_jobs=1).query(Q, 5), ranked(X, Q))
@@ -74,7 +94,7 @@ def test_one_outlier_leaves_the_codes_sharp_and_only_far_queries_take_the_flat_s
 
 def test_codes_from_another_kind_of_processor_are_made_again(rng, monkeypatch):
     X, Q = rng.normal(size=(20_000, 30)), rng.normal(size=(9, 30))
-    other = processor()._replace(tile_bytes=processor().tile_bytes // 2)
+    other = TARGETS["x86-64-v3" if processor().register_bytes == 64 else "x86-64-v4"]
     with monkeypatch.context() as patch:
         patch.setattr(quantized, "processor", lambda: other)
         patch.setattr(QuantizedEngine, "measure_waste", lambda *_: None)

@@ -1,4 +1,4 @@
-"""The short ways that small tables and small batches take give the same answers."""
+"""Prepared queries give the same answers and errors as any other."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,16 +23,30 @@ def test_repeated_small_calls(build, is_dense_engine, rng, metric):
 
 def test_a_prepared_query_refuses_what_the_long_way_does(rng):
     index = Index(rng.normal(size=(50, 2)), "cosine")
-    for _ in range(9):
-        index.query(np.ones((1, 2)), 1), index.query(np.ones((1, 2), int), 1)
+    index.query(np.ones((1, 2)), 1), index.query(np.ones((1, 2), int), 1)
+    assert len(prepared_queries(index)) == 2
     for bad, k, message in [
         ([[0, np.nan]], 1, "NaN at row 0, column 1"),
         ([[1e-200, 0]], 1, "too short"),
         ([[2**60 + 1, 0]], 1, "would round"),
         ([[1.0, 1.0]], True, "whole number"),
+        ([[1.0, 1.0]], 0, "at least 1"),
+        ([[1.0, 1.0]], 51, "more than there are"),
+        ([[1.0]], 1, "has 1 columns"),
+        ([1.0, 1.0], 1, "must be 2-D"),
+        ([["1", "1"]], 1, "real numbers"),
+        ([[1j, 1]], 1, "real numbers"),
     ]:
         with pytest.raises(ValueError, match=message):
             index.query(np.array(bad), k)
+
+
+def test_changing_shapes_keep_few_prepared_queries(rng):
+    X = rng.normal(size=(200, 2))
+    index = Index(X)
+    for count in range(1, 40):
+        assert_nearest(index.query(X[:count].tolist(), 3), ranked(X, X[:count]))
+        assert 1 <= len(prepared_queries(index)) <= 8
 
 
 def test_queries_between_adds_see_every_row(rng, monkeypatch):

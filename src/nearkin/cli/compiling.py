@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from nearkin.cli.options import say
+
 
 def compile_kernels(
     metrics: Annotated[
@@ -27,5 +29,6 @@ def compile_kernels(
     asked = metrics or [*METRICS, ANY_FUNCTION]
     names = [name if name == ANY_FUNCTION else find_spec(name).name for name in asked]
     cache_folder().mkdir(parents=True, exist_ok=True)  # fail now, and not after compiling
+    say("Compiling. That can take a minute or two.")
     count = precompile(names, release_targets() if every_cpu else ())
     print(f"{count} kernels are ready. Those that were not installed are in {cache_folder()}.")

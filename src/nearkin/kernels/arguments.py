@@ -39,7 +39,7 @@ class Results(NamedTuple):
 class Refiner(NamedTuple):
     """What an engine needs to turn candidates into exact, sorted results.
 
-    The formula and the stored rows are hidden in a bound kernel, so an engine's code serves them all.
+    The formula and the stored rows are behind a bound kernel, so one variant serves them all.
     """
 
     rank: BoundKernel  # `ranking.rank_candidates`

@@ -26,6 +26,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 KERNELS: dict[str, "Kernel[..., Any]"] = {}
 
 _PACKAGE = "nearkin.kernels."
+_COMPILING = (
+    "nearkin is compiling kernels that were not built when it was installed. That takes a few "
+    "seconds, once. `nearkin compile` does it ahead."
+)
+_NOT_KEPT = (
+    "nearkin cannot write to its cache, so each process will compile again. Set NEARKIN_CACHE_DIR "
+    "to a folder that it can write to."
+)
 _undeclared: deque[Callable[[Any], None]] = deque()  # each declares one helper to the compiler
 _loading = threading.RLock()
 # A child could not load or compile if it were forked in the middle of either, so a fork waits.
@@ -85,7 +93,8 @@ class Kernel(Generic[Arguments, Result]):
         with _loading:
             if signature not in self.signatures:
                 address = loader.link(Request(self, signature, processor()).code())
-                self.signatures[signature] = Variant(self.name, signature, address)
+                unbound = self.function.__code__.co_argcount - len(signature.fields)
+                self.signatures[signature] = Variant(self.name, signature, unbound, address)
             return self.signatures[signature]
 
 
@@ -117,34 +126,19 @@ class Request(NamedTuple):
             return self.compile()
         if code := self.key.read():
             return code
-        _explain_the_wait()
+        _tell_terminal(_COMPILING)
         code = self.compile()
         try:
-            self.key.write_to(store.cache_folder(), code)
+            self.key.write(code)
         except OSError:
-            _explain_the_loss()
+            _tell_terminal(_NOT_KEPT)
         return code
 
 
+@functools.cache  # so each message appears once in a process
 def _tell_terminal(message: str) -> None:
     if sys.stderr is not None and sys.stderr.isatty():
         print(message, file=sys.stderr, flush=True)
-
-
-@functools.cache
-def _explain_the_wait() -> None:
-    _tell_terminal(
-        "nearkin is compiling code that was not built when it was installed. That takes a few "
-        "seconds, and the result is kept."
-    )
-
-
-@functools.cache
-def _explain_the_loss() -> None:
-    _tell_terminal(
-        f"nearkin cannot write to {store.cache_folder()}, so each process will compile again. "
-        "Set NEARKIN_CACHE_DIR to a folder that it can write to."
-    )
 
 
 def kernel(function: Callable[Arguments, Result]) -> Kernel[Arguments, Result]:

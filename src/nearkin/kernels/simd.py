@@ -175,8 +175,7 @@ def call_kernel(bound: BoundKernel, *integers: int) -> int:
 
     The caller's code does not depend on the callee's types, so one variant serves them all.
     """
-    signature = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (2 + len(integers)))
-    return signature(bound.variant.address)(bound.address, *integers)
+    return bound.variant.entry_point(bound.address, *integers)
 
 
 def add_short_products(scores: Vector, rows: Vector, query: int) -> Vector:

@@ -118,7 +118,7 @@ class Index:
         >>> index.query([[0, 0]], k=3, max_distance=6)
         Neighbors(distances=array([[ 0.,  5., inf]]), indices=array([[ 0,  1, -1]]))
         """
-        if type(Q) is list:
+        if isinstance(Q, list):
             Q = self._state.config.check(Q, self._query_name)
         is_plain = type(Q) is np.ndarray and type(k) is int and allowed is max_distance is None
         if is_plain and (found := self._state.search_prepared(Q, k, self._query_name)):

@@ -21,7 +21,7 @@ _SAMPLE_STEP = 61  # prime, so that it seldom falls in step with a pattern in th
 _MASS = 4  # this many equal rows in the sample stand for hundreds in all
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Storage(ABC):
     """The user's values by *position*, which is an engine's own order."""
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import binding
-from numba import types
+from numba import config, types
 
 from nearkin.kernels.compiler import entry, frontend
 from nearkin.kernels.compiler.frontend import Options, Unit
@@ -22,11 +22,10 @@ def compile_kernel(
     """Compile one variant. Any parameters that the signature leaves unbound are integers."""
     bound = tuple(map(entry.numba_type, signature.fields))
     kinds = bound + (types.int64,) * (function.__code__.co_argcount - len(bound))
-    with frontend.NUMBA_LOCK, _no_garbage_collection():
+    with _compiling():
         frontend.OPTIONS.set(options := Options(target, fast_math))
-        module = _linked(
-            entry.entry_point(frontend.lower(function, kinds, options, True), len(bound))
-        )
+        lowered = frontend.lower(function, kinds, options, inline=True)
+        module = _linked(entry.entry_point(lowered, len(bound)))
         machine = _machine(target)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         tuning = binding.create_pipeline_tuning_options(speed_level=3)
@@ -37,15 +36,22 @@ def compile_kernel(
 
 
 @contextlib.contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Numba makes millions of objects, and the collector would visit each again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _compiling() -> Iterator[None]:
+    """Take Numba's lock, and suspend two things.
+
+    Numba makes millions of objects, which the garbage collector would visit again and again. And a
+    user who debugs with `NUMBA_DISABLE_JIT` means their own functions, not the built-ins in ours.
+    """
+    with frontend.NUMBA_LOCK:
+        was_collecting, jit_was_disabled = gc.isenabled(), config.DISABLE_JIT
+        gc.disable()
+        config.DISABLE_JIT = False
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = jit_was_disabled
+            if was_collecting:
+                gc.enable()
 
 
 def _linked(root: Unit) -> Any:

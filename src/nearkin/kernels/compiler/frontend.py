@@ -20,6 +20,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
+from nearkin.kernels.runtime.store import BOUNDS_CHECKED
 from nearkin.kernels.runtime.targets import Target
 
 NUMBA_LOCK = global_compiler_lock
@@ -90,6 +91,7 @@ def lower(
     """Return Numba's `CompileResult`, whose `library` is a `Unit`."""
     flags = compiler.Flags()
     flags.nrt = False  # kernels never allocate, so they need no reference counting
+    flags.boundscheck = BOUNDS_CHECKED
     flags.error_model = "numpy"
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.fastmath = {"reassoc", "contract", "nsz"} if options.fast_math else False

@@ -23,7 +23,6 @@ FAILED = -(2**63)  # what an entry point returns if its kernel raised an excepti
 
 _ARRAY, _SCALARS = np.ndarray, frozenset({bool, int, float})
 _OBJECT_HEADER = object.__basicsize__  # an array's fields follow this
-_ENTRY_POINT = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 
 class ArrayType(NamedTuple):
@@ -91,11 +90,12 @@ def flatten(values: tuple[Any, ...], kinds: list[Any], slots: list[Any]) -> None
 class Variant:
     """A kernel's code for one combination of argument types, linked into this process."""
 
-    def __init__(self, name: str, signature: TupleType, address: int) -> None:
+    def __init__(self, name: str, signature: TupleType, unbound: int, address: int) -> None:
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, *[ctypes.c_int64] * unbound)
         layout = struct.Struct("q" + _slot_codes(signature))
         self.name = name
         self.address = address
-        self.entry_point = _ENTRY_POINT(address)  # ctypes releases the interpreter lock
+        self.entry_point = prototype(address)  # ctypes releases the interpreter lock
         self.new_block = ctypes.c_char * layout.size
         self.fill_block = layout.pack_into
 
@@ -103,8 +103,8 @@ class Variant:
 class BoundKernel:
     """A variant with its block. It keeps the arguments alive, since the block points into them.
 
-    Python calls it with no arguments. Another kernel that is given it calls it with `simd.call`,
-    and may then pass integers for its last parameters, which were left unbound.
+    Python calls it with no arguments. Another kernel calls it with `simd.call_kernel`, and may
+    then pass integers for its last parameters, which were left unbound.
     """
 
     __slots__ = "address", "arguments", "block", "variant"

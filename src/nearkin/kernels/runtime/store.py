@@ -15,6 +15,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from nearkin.files.atomic import replacing
+
 SOURCES = Path(__file__).parents[1]
 INSTALLED = SOURCES.with_name("objects")
 BOUNDS_CHECKED = os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
@@ -37,7 +39,10 @@ def cache_folder() -> Path:
         return Path(named)
     import platformdirs  # only a process that misses the installed objects pays for this
 
-    return platformdirs.user_cache_path("nearkin", appauthor=False)
+    try:
+        return platformdirs.user_cache_path("nearkin", appauthor=False)
+    except RuntimeError as error:  # as in a container that is run under an arbitrary user id
+        raise OSError("This user has no home folder. Set NEARKIN_CACHE_DIR.") from error
 
 
 def installed_targets() -> list[str]:
@@ -52,24 +57,25 @@ class ObjectKey(NamedTuple):
 
     def read(self) -> bytes | None:
         """Return the code from the package, or else from the cache, if either has it whole."""
-        return self.read_from(INSTALLED) or self.read_from(cache_folder())
-
-    def read_from(self, folder: Path) -> bytes | None:
         with contextlib.suppress(OSError):
-            content = self._path(folder).read_bytes()
-            checksum, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-            if checksum == self._checksum(code):
-                return code
+            return self._read_from(INSTALLED)
+        with contextlib.suppress(OSError):
+            return self._read_from(cache_folder())
         return None
 
-    def write_to(self, folder: Path, code: bytes) -> None:
-        """Store the code in one step, so that other processes find all of it or none."""
-        from nearkin.files.atomic import replacing
-
-        path = self._path(folder)
+    def write(self, code: bytes) -> None:
+        """Cache the code in one step, so that other processes find all of it or none."""
+        path = self._path(cache_folder())
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             file.write(self._checksum(code) + code)
+
+    def _read_from(self, folder: Path) -> bytes:
+        content = self._path(folder).read_bytes()
+        checksum, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+        if checksum != self._checksum(code):
+            raise OSError("The object is damaged.")
+        return code
 
     def _path(self, folder: Path) -> Path:
         variant = hashlib.sha256(self.signature.encode()).hexdigest()[:16]

@@ -103,9 +103,8 @@ def halve_at_medians(sample: Array, levels: int, looked_at: int) -> tuple[Splitt
     for _ in range(levels):
         middle = parts.shape[1] // 2
         some = sample[parts[:, :: max(1, parts.shape[1] // looked_at)].T]  # points x parts x axes
-        with np.errstate(all="ignore"):  # float32 may overflow, and any axis will then do
-            some -= some.mean(axis=0)
-            widest = np.einsum("ijk,ijk->jk", some, some).argmax(axis=1)
+        offsets = some - some.mean(axis=0, dtype=np.float64)  # squares may not fit in float32
+        widest = np.einsum("ijk,ijk->jk", offsets, offsets).argmax(axis=1)
         order = sample[parts, widest[:, None]].argpartition(middle, axis=1)
         parts = np.take_along_axis(parts, order, axis=1)
         axes.append(widest)

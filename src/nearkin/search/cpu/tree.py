@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from nearkin.arrays import Array, Integers, aligned_empty, is_sparse
+from nearkin.arrays import Array, Integers, aligned_empty, golden_ratio_order, is_sparse
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.exact import DenseRows
 from nearkin.kernels.panels import PANEL_ROWS
@@ -20,7 +20,7 @@ from nearkin.kernels.tree_bounds import BallTreeArrays, KdTreeArrays, fit_balls,
 from nearkin.kernels.tree_build import FAN_OUT
 from nearkin.kernels.tree_search import TraversalStack, search_tree
 from nearkin.parallel import block_slices, run_tasks
-from nearkin.search.cpu.engine import Engine
+from nearkin.search.cpu.engine import Engine, Task
 from nearkin.search.cpu.partition import make_nodes, partition
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.metrics.transforms import Transform
@@ -32,6 +32,7 @@ TreeArrays: TypeAlias = KdTreeArrays | BallTreeArrays
 
 _CACHED_BYTES = 1 << 19  # a tree this small stays in cache, in whatever order queries come
 _FEW_QUERIES = 2048  # fewer seldom share a leaf, so ordering them gains nothing
+_SAMPLED_PAIRS, _PAIR_GAP = 12, 2  # short runs of near queries still gain from ordering
 _BUDGET_NANOSECONDS = 2e7  # the kernel returns this often, so that Python can see Ctrl-C
 _BOX_TASK_VALUES, _BALL_TASK_VALUES = 1 << 10, 1 << 21  # each is worth waking a thread for
 
@@ -103,10 +104,22 @@ class TreeEngine(Engine):
     def best_order(self, query: Query) -> Integers | None:
         """Put near queries together, so that each finds the last one's leaves in cache."""
         is_small = query.size < _FEW_QUERIES or self.tree.points.nbytes < _CACHED_BYTES
-        if is_small or is_sparse(query.table):
+        if is_small or is_sparse(query.table) or self._follow_a_path(query):
             return None
         identity = Transform(storage_dtype(query.table))
         return partition(query.values(), identity, PANEL_ROWS, query.threads).order
+
+    def _follow_a_path(self, query: Query) -> bool:
+        """Tell whether most queries share a neighbour with the next few, as a scanner's points do.
+
+        Ordering those gains less than it costs, as it scatters the writing of their results.
+        """
+        firsts = golden_ratio_order(query.size - _PAIR_GAP, _SAMPLED_PAIRS)
+        pairs = query.take(np.r_[firsts, firsts + _PAIR_GAP])._replace(k=PANEL_ROWS)
+        self.search(task := Task.alone(pairs))
+        these, nexts = np.split(task.results.rows, 2)
+        shared = (these[:, :, None] == nexts[:, None, :]).any(axis=2) & (these >= 0)
+        return bool(shared.any(axis=1).mean() >= 0.75)
 
 
 class KdTreeEngine(TreeEngine):

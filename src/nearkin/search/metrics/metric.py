@@ -13,7 +13,7 @@ from nearkin.kernels.error_bounds import ErrorBounds
 from nearkin.search.metrics.transforms import Transform
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MetricSpec:
     """All that the rest of nearkin knows of a metric. The defaults promise nothing.
 
@@ -55,7 +55,7 @@ class MetricSpec:
     product_cost: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Metric:
     spec: MetricSpec
     formula: Formula

@@ -17,7 +17,7 @@ from nearkin.arrays import Array, Floats, Matrix
 EPSILON = float(np.finfo(np.float64).eps)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Transform:
     """The identity, which has no error. `dtype` is what an engine may store points as."""
 
@@ -43,7 +43,7 @@ class Transform:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Rounding(Transform):
     """A transform whose points are each off by at most `relative_error / 2` in every coordinate.
 
@@ -61,7 +61,7 @@ class _Rounding(Transform):
         return self.relative_error * np.abs(points).sum(axis=1) + underflow
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scaling(_Rounding):
     """Subtract a centre, then scale each column."""
 
@@ -74,7 +74,7 @@ class Scaling(_Rounding):
         return points
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Whitening(_Rounding):
     """Subtract a centre, then project onto directions in which the data has equal spread."""
 
@@ -93,7 +93,7 @@ class Whitening(_Rounding):
         return super().absolute_errors(queries, points) + summing
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Normalizing(Transform):
     """Scale to length 1. Rows of zeros get an axis of their own, at right angles to all."""
 
@@ -118,7 +118,7 @@ class Normalizing(Transform):
         return np.full(len(queries), error)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SparseNormalizing(Transform):
     """Scale to length 1. Empty rows get a column of their own, as dense rows of zeros do."""
 
@@ -145,7 +145,7 @@ def most_entries(rows: Matrix) -> int:
     return int(np.diff(rows.indptr).max())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sphere(Transform):
     """Place (latitude, longitude) on the unit sphere, where chords rank as angles do."""
 

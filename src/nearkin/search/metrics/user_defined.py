@@ -29,7 +29,7 @@ def _bounds(formula: UserDistance) -> ErrorBounds:
     return ErrorBounds(ExactDistance(formula), 1 + 4 * _ERROR, _ERROR)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class UserMetric(Metric):
     function: Callable[..., float]
     columns: int
@@ -75,7 +75,7 @@ def user_metric(
 ) -> Metric:
     """Wrap `function(query, row, **params)`. Only a ball tree assumes anything of it."""
     compiled_loop = None
-    if "numba" in sys.modules:  # or the function cannot be one of Numba's
+    if sys.modules.get("numba"):  # or the function cannot be one of Numba's
         compiled_loop = load_compiler().user_metric.compile_user_metric(function, params)
     unbound = UserDistance(0, np.empty(0))
     return UserMetric(
