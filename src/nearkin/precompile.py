@@ -56,7 +56,7 @@ def precompile(metrics: Sequence[str], targets: Sequence[Target] = ()) -> int:
         variants = sorted(singles.result() | doubles.result(), key=repr)
         jobs = {
             _request(variant, target).key: (variant, target)
-            for target in (processor(), *targets)
+            for target in (processor(), processor().level, *targets)
             for variant in variants
         }
         # A kernel's variants are neighbours, and share most of their helpers within a process.

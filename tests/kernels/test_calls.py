@@ -1,6 +1,7 @@
 """Arguments reach a kernel through its block as they are, and mistakes are errors."""
 
 import gc
+import sys
 from typing import NamedTuple
 
 import numba
@@ -96,6 +97,36 @@ def test_mistaken_calls_are_refused():
         _sum_between(np.arange(3))
     with pytest.raises(numba.TypingError, match="not contiguous"):
         _sum_between(np.arange(9)[::2], 0, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on where Linux puts mappings")
+def test_code_reaches_its_constants_in_a_process_whose_free_pages_are_far_apart():
+    """Huge arrays leave such gaps. An offset in the code reaches only 2 GB."""
+    code = """
+        import ctypes, mmap
+        from nearkin.kernels.registry import Request, kernel, processor
+        from nearkin.kernels.runtime import blocks, loader
+
+        scaled = kernel(lambda value: int(value * 1234.5))
+        signature = blocks.type_of((2.0,))
+        emitted = Request(scaled, signature, processor()).code()
+        loader.link(emitted)
+
+        libc = ctypes.CDLL(None)
+        libc.mmap.restype = ctypes.c_long
+        def reserve(size):
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+            return libc.mmap(None, ctypes.c_long(size), 0, flags, -1, ctypes.c_long(0))
+        start = reserve(16 << 32)
+        while reserve(mmap.PAGESIZE) > start:
+            pass
+        for number in range(1, 16):
+            libc.munmap(ctypes.c_long(start + (number << 32)), ctypes.c_long(mmap.PAGESIZE))
+
+        variant = blocks.Variant("scaled", signature, 0, loader.link(emitted))
+        print(blocks.BoundKernel(variant, (), [2.0])())
+    """
+    assert python(code) == "2469"
 
 
 def test_raw_loads_and_stores_can_be_bounds_checked():

@@ -27,9 +27,9 @@ for _command in (
     model_file.add,
     model_file.remove,
     reports.explore,
+    compiling.compile,
 ):
     app.command()(with_option_groups(_command))
-app.command("compile")(compiling.compile_kernels)
 
 
 def main() -> None:

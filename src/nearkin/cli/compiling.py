@@ -7,7 +7,7 @@ from typer import Argument, Option
 from nearkin.cli.options import say
 
 
-def compile_kernels(
+def compile(
     metrics: Annotated[
         list[str] | None,
         Argument(metavar="[METRIC]...", help="Names, or `function` for your own. By default, all."),

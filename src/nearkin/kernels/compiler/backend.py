@@ -12,7 +12,7 @@ from numba import config, types
 from nearkin.kernels.compiler import entry, frontend
 from nearkin.kernels.compiler.frontend import Options, Unit
 from nearkin.kernels.runtime.blocks import TupleType
-from nearkin.kernels.runtime.loader import ENTRY_POINT
+from nearkin.kernels.runtime.loader import ENTRY_POINT, KEEPS_OBJECTS_TOGETHER
 from nearkin.kernels.runtime.targets import Target
 
 
@@ -88,6 +88,7 @@ def _machine(target: Target) -> Any:
     features = [f"+{name}" for name in sorted(target.features)]
     if target.register_bytes == 64:
         features.append("-prefer-256-bit")
+    code_model = "small" if KEEPS_OBJECTS_TOGETHER else "large"
     return binding.Target.from_triple(f"{target.architecture}-{system}").create_target_machine(
-        target.cpu, ",".join(features), opt=3, reloc="pic", codemodel="small"
+        target.cpu, ",".join(features), opt=3, reloc="pic", codemodel=code_model
     )

@@ -63,6 +63,12 @@ class CpuBackend(NamedTuple):
                     counts[block] = np.count_nonzero(results.rows[block] >= 0, axis=1)
         return Neighbors(results.distances, results.rows)
 
+    def suits_one_task(self, count: int, k: int) -> bool:
+        """Tell whether `count` queries, if prepared, are best answered on the calling thread."""
+        engine = self.engine
+        is_quick = count * engine.cost(k) < 5 * WORTH_A_THREAD and engine.is_brief(count)
+        return is_quick and count <= engine.queries_per_task(k)
+
     def search_radius(self, query: Query) -> Iterator[Hits]:
         def search_for(queries: int, k: int) -> CountingSearch:
             batch = Workload(queries, k, query.threads)

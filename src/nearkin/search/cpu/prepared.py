@@ -6,7 +6,7 @@ a database does with a prepared statement, an index keeps them, and only copies 
 
 from nearkin.arrays import Array
 from nearkin.search.backend import Backend
-from nearkin.search.cpu.backend import WORTH_A_THREAD, CpuBackend
+from nearkin.search.cpu.backend import CpuBackend
 from nearkin.search.cpu.engine import Engine, Task
 from nearkin.search.metrics.user_defined import UserMetric
 from nearkin.search.query import Query
@@ -29,13 +29,10 @@ class PreparedQuery:
     @classmethod
     def of(cls, backend: Backend, count: int, k: int) -> "PreparedQuery | None":
         """Prepare for `count` queries, if one task on the calling thread answers them well."""
-        if not isinstance(backend, CpuBackend):
+        if not isinstance(backend, CpuBackend) or not backend.suits_one_task(count, k):
             return None
         engine = backend.engine
         if type(engine.storage) is not DenseStorage or isinstance(engine.metric, UserMetric):
-            return None
-        is_quick = count * engine.cost(k) < 5 * WORTH_A_THREAD and engine.is_brief(count)
-        if not is_quick or count > engine.queries_per_task(k):
             return None
         return cls(engine, Query(DenseStorage.zeros(count, engine.storage.columns), k))
 
