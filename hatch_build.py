@@ -14,7 +14,10 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+# pip takes the sources off PYTHONPATH if they are also installed as editable, so this adds them.
 _PRECOMPILE = """
+import sys
+sys.path.insert(0, {sources!r})
 from nearkin.precompile import COMMON_METRICS, precompile, release_targets
 precompile(COMMON_METRICS, release_targets() if {release} else ())
 """
@@ -25,13 +28,9 @@ class KernelObjects(BuildHookInterface):
         self.objects = tempfile.TemporaryDirectory()
         if version == "editable":
             return
-        paths = [str(Path(self.root, "src")), os.environ.get("PYTHONPATH", "")]
-        settings = {
-            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-            "NEARKIN_CACHE_DIR": self.objects.name,
-            "NUMBA_BOUNDSCHECK": "0",
-        }
-        code = _PRECOMPILE.format(release=os.environ.get("NEARKIN_RELEASE") == "1")
+        settings = {"NEARKIN_CACHE_DIR": self.objects.name, "NUMBA_BOUNDSCHECK": "0"}
+        is_release = os.environ.get("NEARKIN_RELEASE") == "1"
+        code = _PRECOMPILE.format(sources=str(Path(self.root, "src")), release=is_release)
         subprocess.run([sys.executable, "-B", "-c", code], env=os.environ | settings, check=True)
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data["force_include"][self.objects.name] = "nearkin/objects"
