@@ -11,7 +11,7 @@ from benchmarks.datasets import normal
 from benchmarks.measuring import best_time, oracle, print_header, print_row, seconds
 from nearkin import Index
 from nearkin.kernels.quantizer import add_word
-from nearkin.kernels.registry import kernel, processor
+from nearkin.kernels.registry import dot_product_kernel, kernel, processor
 from nearkin.kernels.simd import load, load_tile, read, store
 from nearkin.search import Neighbors
 from nearkin.search.cpu.backend import CpuBackend
@@ -65,7 +65,7 @@ def two_threads() -> None:
             print_row(f"{name}, {rows:,} x {columns}", seconds(one), seconds(two), *gains)
 
 
-@kernel
+@dot_product_kernel
 def _only_scoring(scoring: Any, words: np.ndarray, steps: int) -> None:
     a = b = c = d = e = f = rows = load_tile(words, 0)
     for step in range(steps):
