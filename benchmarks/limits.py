@@ -11,7 +11,7 @@ from benchmarks.datasets import normal
 from benchmarks.measuring import best_time, oracle, print_header, print_row, seconds
 from nearkin import Index
 from nearkin.kernels.quantizer import add_word
-from nearkin.kernels.registry import dot_product_kernel, kernel, processor
+from nearkin.kernels.registry import dot_product_kernel, inline, kernel, processor
 from nearkin.kernels.simd import load, load_tile, read, store
 from nearkin.search import Neighbors
 from nearkin.search.cpu.backend import CpuBackend
@@ -65,18 +65,26 @@ def two_threads() -> None:
             print_row(f"{name}, {rows:,} x {columns}", seconds(one), seconds(two), *gains)
 
 
-@dot_product_kernel
-def _only_scoring(scoring: Any, words: np.ndarray, steps: int) -> None:
+@inline
+def _score(scoring: Any, is_coarse: bool, words: np.ndarray, steps: int) -> None:
     a = b = c = d = e = f = rows = load_tile(words, 0)
     for step in range(steps):
         at = step & 63
-        a = add_word(scoring, a, rows, read(words, at))
-        b = add_word(scoring, b, rows, read(words, at + 1))
-        c = add_word(scoring, c, rows, read(words, at + 2))
-        d = add_word(scoring, d, rows, read(words, at + 3))
-        e = add_word(scoring, e, rows, read(words, at + 4))
-        f = add_word(scoring, f, rows, read(words, at + 5))
+        a = add_word(scoring, is_coarse, a, rows, read(words, at))
+        b = add_word(scoring, is_coarse, b, rows, read(words, at + 1))
+        c = add_word(scoring, is_coarse, c, rows, read(words, at + 2))
+        d = add_word(scoring, is_coarse, d, rows, read(words, at + 3))
+        e = add_word(scoring, is_coarse, e, rows, read(words, at + 4))
+        f = add_word(scoring, is_coarse, f, rows, read(words, at + 5))
     store(words, 0, a + b + c + d + e + f)
+
+
+@dot_product_kernel
+def _only_scoring(scoring: Any, words: np.ndarray, steps: int) -> None:
+    if scoring.is_coarse:
+        _score(scoring, True, words, steps)
+    else:
+        _score(scoring, False, words, steps)
 
 
 @kernel

@@ -167,9 +167,14 @@ def test_a_child_forked_while_the_compiler_is_being_imported_can_search(tmp_path
     assert run(tmp_path, code=code) == "0"
 
 
-def test_a_scan_compiles_nothing_of_a_tree(tmp_path):
-    code = "print(nearkin.Index(rng.normal(size=(100_000, 32))).algorithm)"
-    assert run(tmp_path, code=code) == "brute"
-    kernels = {path.name.partition("-")[0] for path in tmp_path.rglob("*.bin")}
-    assert "quantized_scan.scan_codes" in kernels
-    assert not [name for name in kernels if name.startswith("tree")]
+def test_a_scan_compiles_once_and_nothing_of_a_tree(tmp_path):
+    code = """
+        from inspecting import backend_of
+        X = rng.normal(size=(100_000, 32))
+        X[::2] /= 100  # too close together for 8-bit codes, which are tried first if there is VNNI
+        print(backend_of(nearkin.Index(X)).engine.format_name)
+    """
+    assert run(tmp_path, code=code) == "int16"
+    kernels = [path.name.partition("-")[0] for path in tmp_path.rglob("*.bin")]
+    assert kernels.count("quantized_scan.scan_codes") == 1
+    assert not [name for name in kernels if name.startswith(("tree", "flat"))]

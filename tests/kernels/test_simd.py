@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import nearkin
 from nearkin.kernels import simd
-from nearkin.kernels.registry import KERNELS, dot_product_kernel, inline, kernel
+from nearkin.kernels.registry import KERNELS, dot_product_kernel, inline, kernel, processor
 
 
 @kernel
@@ -70,6 +70,8 @@ def test_float_primitives(rng):
     [(_short_products, np.int32), (_byte_products, np.int32), (_byte_differences, np.int64)],
 )
 def test_arithmetic_on_packed_codes(rng, compiled, dtype):
+    if compiled is _byte_products and not processor().has_byte_dot_product:
+        pytest.skip("this processor has no such instruction")
     for _ in range(50):
         assert_same_in_numpy(compiled, np.frombuffer(rng.bytes(1032), dtype).copy(), (64,))
 

@@ -35,8 +35,7 @@ class RowCodes(NamedTuple):
 
 
 class QueryCodes(NamedTuple):
-    encoded: Encoded
-    words: Array  # queries x words, padded to whole tiles
+    encoded: Encoded  # in words, and padded to whole tiles
     lowest_scores: Array
     scores: Array  # one tile's, for reading one at a time
     seeds: Integers  # for one tile: negated scores, and room for `kth_lowest`
@@ -45,8 +44,9 @@ class QueryCodes(NamedTuple):
 
 
 @kernel
-def pack(encoded: Encoded, words: Array, first: int, rows: RowCodes) -> None:
-    """Put points into the panels, from position `first` on."""
+def pack(encoded: Encoded, first: int, rows: RowCodes) -> None:
+    """Put points that are encoded in words into the panels, from position `first` on."""
+    words = encoded.codes
     _, length, width = rows.words.shape
     for point in range(len(words)):
         position = first + point
@@ -80,26 +80,35 @@ def _set_lowest_score(lists: Candidates, rows: RowCodes, codes: QueryCodes, quer
 
 @inline
 def _score_tile(rows: RowCodes, query_words: Array, panel: int, tile: int) -> tuple[Vector, ...]:
-    """Score a panel against the six queries from `tile` on."""
+    """Score a panel against the six queries from `tile` on. Each width gets a loop of its own."""
+    if rows.scoring.is_coarse:
+        return _score_words(rows, True, query_words, panel, tile)
+    return _score_words(rows, False, query_words, panel, tile)
+
+
+@inline
+def _score_words(
+    rows: RowCodes, is_coarse: bool, query_words: Array, panel: int, tile: int
+) -> tuple[Vector, ...]:
     _, length, width = rows.words.shape
     step = query_words.shape[1]
     a = b = c = d = e = f = load_tile(rows.biases, panel * width)
     for word in range(length):
         words = load_tile(rows.words, (panel * length + word) * width)
         at = tile * step + word
-        a = add_word(rows.scoring, a, words, read(query_words, at))
-        b = add_word(rows.scoring, b, words, read(query_words, at + step))
-        c = add_word(rows.scoring, c, words, read(query_words, at + 2 * step))
-        d = add_word(rows.scoring, d, words, read(query_words, at + 3 * step))
-        e = add_word(rows.scoring, e, words, read(query_words, at + 4 * step))
-        f = add_word(rows.scoring, f, words, read(query_words, at + 5 * step))
+        a = add_word(rows.scoring, is_coarse, a, words, read(query_words, at))
+        b = add_word(rows.scoring, is_coarse, b, words, read(query_words, at + step))
+        c = add_word(rows.scoring, is_coarse, c, words, read(query_words, at + 2 * step))
+        d = add_word(rows.scoring, is_coarse, d, words, read(query_words, at + 3 * step))
+        e = add_word(rows.scoring, is_coarse, e, words, read(query_words, at + 4 * step))
+        f = add_word(rows.scoring, is_coarse, f, words, read(query_words, at + 5 * step))
     return a, b, c, d, e, f
 
 
 @inline
 def _filter_tile(rows: RowCodes, codes: QueryCodes, panel: int, tile: int) -> int:
     """Return a bit for each query that some row passed, and if any did, keep the scores."""
-    tile_scores = _score_tile(rows, codes.words, panel, tile)
+    tile_scores = _score_tile(rows, codes.encoded.codes, panel, tile)
     passed = 0
     for member, scores in enumerate(tile_scores):
         passing = simd.movemask(scores >= read(codes.lowest_scores, tile + member))
@@ -123,7 +132,7 @@ def _seed_tile(lists: Candidates, rows: RowCodes, codes: QueryCodes, first: int,
     seeds[:] = NONE_PASS
     at = 0
     for panel in range(first, first + codes.seeding_panels):
-        tile_scores = _score_tile(rows, codes.words, panel, tile)
+        tile_scores = _score_tile(rows, codes.encoded.codes, panel, tile)
         every_lane = tile_scores[0] == tile_scores[0]
         unclipped = masked_load(rows.errors, panel * width, every_lane) <= rows.rounding
         usable = unclipped & (masked_load(lists.rows, panel * width, every_lane) >= 0)
@@ -171,8 +180,9 @@ def scan_codes(batch: Batch, rows: RowCodes, codes: QueryCodes, first: int, last
     queries, lists, refiner, _, cancelled = batch
     query_count = len(queries.destinations)
     if rows.scoring.query_flip:
-        for at in range(query_count * codes.words.shape[1]):
-            store(codes.words, at, read(codes.words, at) ^ rows.scoring.query_flip)
+        words = codes.encoded.codes
+        for at in range(query_count * words.shape[1]):
+            store(words, at, read(words, at) ^ rows.scoring.query_flip)
     for query in range(query_count):
         start_query(lists, query, queries, query)
     if codes.seeding_panels:

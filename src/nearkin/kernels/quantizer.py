@@ -28,7 +28,7 @@ from nearkin.kernels.reduced_distances import Reduced, accumulate, to_distance
 from nearkin.kernels.registry import inline, kernel, method
 from nearkin.kernels.simd import Vector, convert, maximum, minimum, reduce_sum
 
-Scoring: TypeAlias = Any  # one of the three classes below
+Scoring: TypeAlias = Any  # one of the two classes below
 
 AXES_AT_ONCE = 8
 _ROUNDER = 1.5 * 2.0**52  # adding this, then taking it away, rounds to a whole number
@@ -52,13 +52,17 @@ class Encoded(NamedTuple):
     roundings: Floats
     errors: Floats
 
+    def in_words(self, word_type: np.dtype[Any]) -> "Encoded":
+        """View the codes as words, which gives codes of either width the same type."""
+        return self._replace(codes=self.codes.view(word_type))
+
 
 def _distance_range(_scoring: Scoring, offset: float, score: int) -> tuple[float, float]:
     squared = offset - 2.0 * score
     return math.sqrt(max(squared, 0.0)), math.sqrt(squared + 1.0)
 
 
-# (scoring, scores, a word of each row, the query's word) -> scores
+# (scoring, its `is_coarse` as a constant, scores, a word of each row, the query's word) -> scores
 add_word = method("add_word")
 # The defaults below are for sums of squares.
 # (scoring, a query's sum of squared codes, its sum of codes) -> its offset
@@ -71,36 +75,37 @@ distance_range = method("distance_range", _distance_range)
 score_at = method("score_at", lambda _scoring, offset, distance: (offset - distance * distance) / 2)
 
 
-class ShortProducts(NamedTuple):
-    """Two 16-bit codes to a 32-bit word."""
+class Products(NamedTuple):
+    """Two 16-bit codes to a 32-bit word; or four 8-bit ones, if it `is_coarse`.
 
+    Rows of 8-bit codes carry an extra 128, which the offset takes off. One class, and so one
+    variant of the scan, serves both, since the planner may try one and then take the other.
+    """
+
+    is_coarse: bool = False
     row_flip: int = 0
     query_flip: int = 0
 
-    def add_word(self, scores: Vector, rows: Vector, word: int) -> Vector:
+    def add_word(self, is_coarse: bool, scores: Vector, rows: Vector, word: int) -> Vector:
+        if is_coarse:
+            return simd.add_byte_products(scores, rows, word)
         return simd.add_short_products(scores, rows, word)
 
-
-class ByteProducts(NamedTuple):
-    """Four 8-bit codes to a 32-bit word. Rows carry an extra 128, which the offset takes off."""
-
-    row_flip: int = _ADD_128
-    query_flip: int = 0
-
-    def add_word(self, scores: Vector, rows: Vector, word: int) -> Vector:
-        return simd.add_byte_products(scores, rows, word)
-
     def query_offset(self, squares: float, total: float) -> float:
-        return squares + 256.0 * total
+        return squares + 256.0 * total if self.is_coarse else squares
+
+
+SHORT_PRODUCTS, BYTE_PRODUCTS = Products(), Products(is_coarse=True, row_flip=_ADD_128)
 
 
 class ByteDifferences(NamedTuple):
     """Eight 8-bit codes to a 64-bit word. Neither a bias nor the offset plays a part."""
 
+    is_coarse: bool = False  # there is only this width
     row_flip: int = _ADD_128
     query_flip: int = _ADD_128
 
-    def add_word(self, scores: Vector, rows: Vector, word: int) -> Vector:
+    def add_word(self, _is_coarse: bool, scores: Vector, rows: Vector, word: int) -> Vector:
         return simd.subtract_byte_differences(scores, rows, word)
 
     def row_bias(self, _squares: float) -> int:

@@ -184,7 +184,10 @@ def add_short_products(scores: Vector, rows: Vector, query: int) -> Vector:
 
 
 def add_byte_products(scores: Vector, rows: Vector, query: int) -> Vector:
-    """Add the dot product of the four uint8 codes in each lane with the int8 ones of `query`."""
+    """Add the dot product of the four uint8 codes in each lane with the int8 ones of `query`.
+
+    Only a `dot_product_kernel` may reach this, on a target that `has_byte_dot_product`.
+    """
     return scores + (_codes(rows, rows, np.uint8) * _codes(query, rows, np.int8)).sum(axis=1)
 
 

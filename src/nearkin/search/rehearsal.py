@@ -49,9 +49,11 @@ def rehearse(metric: str | Callable[..., float], dtype: DTypeLike) -> None:
 
 
 def _scans(rows: Array, given: Any, params: dict[str, Any]) -> Iterator[Engine]:
-    """Build every scan, even those that the planner would choose only on another processor."""
-    metric = fit_metric(given, rows, params)
+    """Yield each scan that this processor can run. Codes for other processors are only built."""
+    metric, axes = fit_metric(given, rows, params), rows.shape[1]
     storage = DistinctRows(rows, rows.dtype).store(golden_ratio_order(len(rows)), threads=1)
     yield FlatEngine.build(storage, metric, threads=1)
-    for code_format in code_formats_for(metric, rows.shape[1], any_processor=True):
-        yield QuantizedEngine.build(storage, metric, code_format, threads=1)
+    for code_format in code_formats_for(metric, axes, any_processor=True):
+        engine = QuantizedEngine.build(storage, metric, code_format, threads=1)
+        if code_format in code_formats_for(metric, axes):
+            yield engine

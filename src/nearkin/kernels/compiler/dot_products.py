@@ -43,21 +43,15 @@ def _short_products(builder: Any, scores: Value, rows: Value, query: Value) -> V
 
 
 def _byte_products(builder: Any, scores: Value, rows: Value, query: Value) -> Value:
-    """Emit `vpdpbusd`, which takes the rows' bytes as unsigned and the query's as signed.
-
-    Without it, emit plain code. No planner chooses that, but it lets any processor build objects
-    for one that has the instruction, which takes a run of the same search.
-    """
+    """Emit `vpdpbusd`, which takes the rows' bytes as unsigned and the query's as signed."""
     target = OPTIONS.get().target
+    if not target.has_byte_dot_product:  # then no engine has such codes, and LLVM drops the loop
+        call_external(builder, "llvm.trap", ir.VoidType())
+        return scores
+    name = f"llvm.x86.avx512.vpdpbusd.{8 * target.register_bytes}"
 
-    def emit(total: Value, *sides: Value) -> Value:
-        if target.has_byte_dot_product:
-            name = f"llvm.x86.avx512.vpdpbusd.{8 * target.register_bytes}"
-            return call_external(builder, name, total.type, total, *sides)
-        wide = ir.VectorType(ir.IntType(32), 4 * total.type.count)
-        left, right = (_as_codes(builder, side, 8) for side in sides)
-        products = builder.mul(builder.zext(left, wide), builder.sext(right, wide))
-        return builder.add(total, _add_pairs(builder, _add_pairs(builder, products)))
+    def emit(*operands: Value) -> Value:
+        return call_external(builder, name, operands[0].type, *operands)
 
     return _by_register(builder, emit, scores, rows, query)
 

@@ -42,8 +42,8 @@ class CodeFormat(NamedTuple):
 
 
 CODE_FORMATS = {
-    "int8": CodeFormat(quantizer.ByteProducts(), np.dtype("i1"), np.dtype("i4"), 1),
-    "int16": CodeFormat(quantizer.ShortProducts(), np.dtype("i2"), np.dtype("i4"), 2),
+    "int8": CodeFormat(quantizer.BYTE_PRODUCTS, np.dtype("i1"), np.dtype("i4"), 1),
+    "int16": CodeFormat(quantizer.SHORT_PRODUCTS, np.dtype("i2"), np.dtype("i4"), 2),
     "int8 differences": CodeFormat(quantizer.ByteDifferences(), np.dtype("i1"), np.dtype("i8"), 2),
 }
 
@@ -89,7 +89,7 @@ class QuantizedEngine(Engine):
             points = metric.transform(table[block])
             encoded = _empty_codes(len(points), codes.quantizer, code_type)
             encode(points, codes.quantizer, metric.bounds.reduced, encoded)
-            quantized_scan.pack(encoded, encoded.codes.view(word_type), block.start, codes)
+            quantized_scan.pack(encoded.in_words(word_type), block.start, codes)
             return float(encoded.roundings.max())
 
         roundings = run_tasks(fill, block_slices(len(table), BLOCK_VALUES // axes), threads)
@@ -146,9 +146,11 @@ class QuantizedEngine(Engine):
     def _bind_scan(self, batch: Batch, share: RowShare) -> Callable[[], Array | None]:
         """The result answers the queries that the codes serve, and returns the rest, if any."""
         start, stop = self._positions(share)
-        codes = self._empty_query_codes(batch, stop - start)
         points, reduced = batch.queries.points, self.metric.bounds.reduced
-        encode_queries = encode.bind(points, self.codes.quantizer, reduced, codes.encoded)
+        spare = -len(points) % TILE_QUERIES
+        encoded = _empty_codes(len(points), self.codes.quantizer, self.format.code_type, spare)
+        codes = self._query_codes(encoded, batch, stop - start)
+        encode_queries = encode.bind(points, self.codes.quantizer, reduced, encoded)
         panels = share.of(len(self.codes.words))
         scan_rows = quantized_scan.scan_codes.bind(batch, self.codes, codes, *panels)
 
@@ -160,10 +162,9 @@ class QuantizedEngine(Engine):
 
         return scan
 
-    def _empty_query_codes(self, batch: Batch, rows: int) -> QueryCodes:
-        count, k = len(batch.queries.destinations), batch.candidates.k
-        _, code_type, word_type, _ = self.format
-        encoded = _empty_codes(count, self.codes.quantizer, code_type, -count % TILE_QUERIES)
+    def _query_codes(self, encoded: Encoded, batch: Batch, rows: int) -> QueryCodes:
+        """Allocate the scan's working space, around queries that are yet to be encoded."""
+        k, word_type = batch.candidates.k, self.format.word_type
         lowest = np.full(len(encoded.codes), NONE_PASS, word_type)
         width, panel_bytes = self.codes.words.shape[2], self.codes.words.strides[0]
         scores = np.empty((TILE_QUERIES, width), word_type)
@@ -173,8 +174,8 @@ class QuantizedEngine(Engine):
         if seeding_panels * width < seed_count or (has_radii and k > REGISTER_KEYS):
             seeding_panels = seed_count = 0
         seeds = np.empty((TILE_QUERIES, seed_count + MOST_PUSHED), np.int32)
-        words, most_refined = encoded.codes.view(word_type), self.costs.most_refined(rows, k)
-        return QueryCodes(encoded, words, lowest, scores, seeds, seeding_panels, most_refined)
+        words, most_refined = encoded.in_words(word_type), self.costs.most_refined(rows, k)
+        return QueryCodes(words, lowest, scores, seeds, seeding_panels, most_refined)
 
 
 def _fit_quantizer(sample: Array, code_type: np.dtype[Any]) -> ScalarQuantizer:
