@@ -53,6 +53,15 @@ def test_a_change_to_any_source_of_the_kernels_compiles_again(cache, package):
     assert run(cache, package) == "compiled"
 
 
+def test_nothing_is_cached_by_a_process_whose_sources_changed_under_it(package, tmp_path):
+    editing = f"""
+    import nearkin.kernels.duplicates
+    open({str(package / "kernels/duplicates.py")!r}, "a").write("# changed")
+    """
+    assert run(tmp_path / "cache", package, editing + ONE_KERNEL) == "compiled"
+    assert not (tmp_path / "cache").exists()
+
+
 def test_installed_objects_need_no_cache_and_a_damaged_one_is_replaced_there(
     cache, package, tmp_path
 ):

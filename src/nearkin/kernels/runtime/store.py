@@ -8,7 +8,6 @@ So a file that is damaged, or was made for anything else, fails its check and co
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import sys
@@ -24,13 +23,15 @@ BOUNDS_CHECKED = os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
 _DIGEST_BYTES = 32
 
 
-@functools.cache
-def fingerprint() -> str:
+def _hash_sources() -> str:
     """Hash the whole `kernels` package, since any file of it may hold a helper or a constant."""
     digest = hashlib.sha256(f"{sys.platform} {BOUNDS_CHECKED}".encode())
     for path in sorted(SOURCES.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
+
+
+FINGERPRINT = _hash_sources()  # at import, so that it is of the sources that this process runs
 
 
 def cache_folder() -> Path:
@@ -47,7 +48,7 @@ def cache_folder() -> Path:
 
 def installed_targets() -> list[str]:
     """Name the targets for which the package has objects from its present sources."""
-    return [path.name for path in (INSTALLED / fingerprint()).glob("*")]
+    return [path.name for path in (INSTALLED / FINGERPRINT).glob("*")]
 
 
 class ObjectKey(NamedTuple):
@@ -65,6 +66,8 @@ class ObjectKey(NamedTuple):
 
     def write(self, code: bytes) -> None:
         """Cache the code in one step, so that other processes find all of it or none."""
+        if _hash_sources() != FINGERPRINT:  # so the code may mix old modules with later imports
+            return
         path = self._path(cache_folder())
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
@@ -79,7 +82,7 @@ class ObjectKey(NamedTuple):
 
     def _path(self, folder: Path) -> Path:
         variant = hashlib.sha256(self.signature.encode()).hexdigest()[:16]
-        return folder / fingerprint() / self.target / f"{self.kernel}-{variant}.bin"
+        return folder / FINGERPRINT / self.target / f"{self.kernel}-{variant}.bin"
 
     def _checksum(self, code: bytes) -> bytes:
-        return hashlib.sha256(repr((fingerprint(), *self)).encode() + code).digest()
+        return hashlib.sha256(repr((FINGERPRINT, *self)).encode() + code).digest()
