@@ -14,7 +14,8 @@ PRELUDE = "import numpy as np, nearkin, oracle; rng = np.random.default_rng(0)\n
 
 
 def python(code, *paths, prelude=PRELUDE, **environment):
-    path = os.pathsep.join(map(str, [*paths, TESTS]))
+    inherited = os.environ.get("PYTHONPATH")
+    path = os.pathsep.join(map(str, filter(None, [*paths, TESTS, inherited])))
     done = subprocess.run(
         [sys.executable, "-c", prelude + textwrap.dedent(code)],
         env={**os.environ, "PYTHONPATH": path, **environment},

@@ -19,6 +19,19 @@ ONE_KERNEL = """
 """
 
 
+def copy_sources(folder):
+    leftovers = shutil.ignore_patterns("__pycache__", "objects")
+    return shutil.copytree(Path(nearkin.__file__).parent, folder / "nearkin", ignore=leftovers)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def nothing_built_ahead(tmp_path_factory):
+    """After a plain install, the package's own objects would serve every test here."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(copy_sources(tmp_path_factory.mktemp("bare")).parent))
+        yield
+
+
 @pytest.fixture(scope="module")
 def filled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
@@ -33,9 +46,8 @@ def cache(filled, tmp_path):
 
 @pytest.fixture
 def package(tmp_path):
-    """A copy of the sources."""
-    leftovers = shutil.ignore_patterns("__pycache__", "objects")
-    return shutil.copytree(Path(nearkin.__file__).parent, tmp_path / "nearkin", ignore=leftovers)
+    """A copy that a test may change."""
+    return copy_sources(tmp_path)
 
 
 def run(cache, package=None, code=ONE_KERNEL, **environment):
