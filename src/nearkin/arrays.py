@@ -55,6 +55,11 @@ def golden_ratio_order(count: int, taken: int | None = None) -> Integers:
     return (np.arange(length) * step % count).astype(np.int32)
 
 
+def column_medians(rows: Array) -> Floats:
+    """Return each column's upper median. `numpy.median` would import `numpy.ma`, which is slow."""
+    return np.sort(rows, axis=0)[len(rows) // 2].astype(np.float64)
+
+
 def library_of(given: object) -> str | None:
     """Return "torch" or "cupy" for their arrays, and None for anything else."""
     if type(given) is not np.ndarray:

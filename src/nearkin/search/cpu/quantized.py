@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.arrays import Array, aligned_empty
+from nearkin.arrays import Array, aligned_empty, column_medians
 from nearkin.kernels import quantized_scan, quantizer, reduced_distances
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.candidates import MOST_PUSHED, REGISTER_KEYS
@@ -181,7 +181,7 @@ class QuantizedEngine(Engine):
 def _fit_quantizer(sample: Array, code_type: np.dtype[Any]) -> ScalarQuantizer:
     """Cover a sample of the points, but for any that lie 4 times farther out than 95% of them."""
     axes, highest = sample.shape[1], np.iinfo(code_type).max
-    median = np.sort(sample[:63], axis=0)[min(len(sample), 63) // 2].astype(np.float64)
+    median = column_medians(sample[:63])
     extents = np.abs(sample - median).max(axis=1)
     sample = sample[extents <= 4 * np.sort(extents)[len(extents) * 19 // 20]]
     if code_type.itemsize == 1:

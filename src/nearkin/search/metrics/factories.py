@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.arrays import Array, Floats, Matrix
+from nearkin.arrays import Array, Floats, Matrix, column_medians
 from nearkin.kernels import distances, reduced_distances, sparse_distances
 from nearkin.kernels.error_bounds import SMALLEST_DISTANCE, ErrorBounds
 from nearkin.kernels.reduced_distances import Reduced, SumOfAbsolutes, SumOfSquares
@@ -54,8 +54,7 @@ def _power(spec: MetricSpec, p: float) -> float:
 
 def _centre(rows: Array) -> Floats:
     """Return a point amid the rows, which one outlier cannot move."""
-    sample = np.sort(rows[:: max(1, len(rows) // _CENTRE_SAMPLE)].astype(np.float64), axis=0)
-    return sample[len(sample) // 2]
+    return column_medians(rows[:: max(1, len(rows) // _CENTRE_SAMPLE)])
 
 
 def _shrinking(growth: float) -> float:
