@@ -11,14 +11,23 @@ from benchmarks.datasets import normal
 from benchmarks.measuring import best_time, oracle, print_header, print_row, seconds
 from nearkin import Index
 from nearkin.kernels.quantizer import add_word
-from nearkin.kernels.registry import dot_product_kernel, inline, kernel, processor
-from nearkin.kernels.simd import load, load_tile, read, store
+from nearkin.kernels.registry import dot_product_kernel, kernel, processor
+from nearkin.kernels.simd import (
+    add_byte_products,
+    byte_lanes,
+    load,
+    load_as,
+    load_tile,
+    read,
+    reinterpret,
+    store,
+)
 from nearkin.search import Neighbors
 from nearkin.search.cpu.backend import CpuBackend
 from nearkin.search.cpu.engine import Engine, Task
 from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.planner import Plan
-from nearkin.search.cpu.quantized import CODE_FORMATS, QuantizedEngine
+from nearkin.search.cpu.quantized import QuantizedEngine
 from nearkin.search.index import state_of
 from nearkin.search.query import Query
 
@@ -65,26 +74,33 @@ def two_threads() -> None:
             print_row(f"{name}, {rows:,} x {columns}", seconds(one), seconds(two), *gains)
 
 
-@inline
-def _score(scoring: Any, is_coarse: bool, words: np.ndarray, steps: int) -> None:
+@dot_product_kernel
+def _only_scoring(scoring: Any, words: np.ndarray, steps: int) -> None:
     a = b = c = d = e = f = rows = load_tile(words, 0)
     for step in range(steps):
         at = step & 63
-        a = add_word(scoring, is_coarse, a, rows, read(words, at))
-        b = add_word(scoring, is_coarse, b, rows, read(words, at + 1))
-        c = add_word(scoring, is_coarse, c, rows, read(words, at + 2))
-        d = add_word(scoring, is_coarse, d, rows, read(words, at + 3))
-        e = add_word(scoring, is_coarse, e, rows, read(words, at + 4))
-        f = add_word(scoring, is_coarse, f, rows, read(words, at + 5))
+        a = add_word(scoring, a, rows, read(words, at))
+        b = add_word(scoring, b, rows, read(words, at + 1))
+        c = add_word(scoring, c, rows, read(words, at + 2))
+        d = add_word(scoring, d, rows, read(words, at + 3))
+        e = add_word(scoring, e, rows, read(words, at + 4))
+        f = add_word(scoring, f, rows, read(words, at + 5))
     store(words, 0, a + b + c + d + e + f)
 
 
 @dot_product_kernel
-def _only_scoring(scoring: Any, words: np.ndarray, steps: int) -> None:
-    if scoring.is_coarse:
-        _score(scoring, True, words, steps)
-    else:
-        _score(scoring, False, words, steps)
+def _only_bytes(words: np.ndarray, steps: int) -> None:
+    a = b = c = d = e = f = byte_lanes(0)
+    rows = load_as(words, 0, a)
+    for step in range(steps):
+        at = step & 63
+        a = add_byte_products(a, rows, byte_lanes(read(words, at)))
+        b = add_byte_products(b, rows, byte_lanes(read(words, at + 1)))
+        c = add_byte_products(c, rows, byte_lanes(read(words, at + 2)))
+        d = add_byte_products(d, rows, byte_lanes(read(words, at + 3)))
+        e = add_byte_products(e, rows, byte_lanes(read(words, at + 4)))
+        f = add_byte_products(f, rows, byte_lanes(read(words, at + 5)))
+    store(words, 0, reinterpret(a + b + c + d + e + f, np.int32))
 
 
 @kernel
@@ -114,13 +130,18 @@ def kernels() -> None:
     """A limit is the kernel's arithmetic on registers alone, with no memory and no selection."""
     print_header("Kernel, on one core", "Search", "Limit", "Share")
     X, Q = normal(200_000, 128, np.float32), normal(240, 128, np.float32, seed=1)
-    scans = [("16-bit", "int16", "l2"), ("Manhattan", "int8 differences", "l1")]
-    if processor().has_byte_dot_product:
-        scans.insert(0, ("8-bit", "int8", "l2"))
-    for name, format_name, metric in scans:
+    cascade = engine_of(Index(X, "l2", "brute"))
+    _compare(
+        "Cascade, 200,000 x 128",
+        X.size * len(Q),
+        lambda: search_with(cascade, Q),
+        _STEPS * 6 * processor().byte_panel_rows * processor().lane_bytes,
+        lambda: _only_bytes(np.ones(128, np.int32), _STEPS),
+    )
+    for name, metric in ("16-bit", "l2"), ("Manhattan", "l1"):
         built = engine_of(Index(X, metric, "brute"))
-        scan = QuantizedEngine.build(built.storage, built.metric, format_name, 2)
-        scoring, code_type, word_type, _ = CODE_FORMATS[format_name]
+        scan = QuantizedEngine.build(built.storage, built.metric, 2)
+        scoring, code_type, word_type = scan.format
         words = np.ones(128, word_type)
         _compare(
             f"{name} quantized scan, 200,000 x 128",
@@ -136,7 +157,8 @@ def kernels() -> None:
     for columns in 3, 8:
         tree = engine_of(Index(normal(10**6, columns), "l2", "kd_tree"))
         asked = normal(300_000 // columns**2, columns, seed=1)
-        terms = columns * tree.search(Task.alone(Query(asked, K)))
+        walks = (Task.alone(Query(each, K)) for each in np.array_split(asked, len(asked) // 100))
+        terms = columns * sum(map(tree.search, walks))  # as each query would alone
         name = f"kd-tree, 1,000,000 x {columns}"
         _compare(name, terms, lambda: search_with(tree, asked), *floats)
 

@@ -25,6 +25,9 @@ def _on_floats(values, out):
     simd.store(out[6], 0, simd.gather_transposed(values, lanes * 5, 2))
     simd.store(out[7], 0, simd.c_math("pow", simd.absolute(left), (1.5,)))
     simd.store(out[8], 0, simd.reinterpret(simd.reinterpret(left, np.int64) & -8, np.float64))
+    simd.store(
+        out[10], 0, simd.multiply_add(simd.round_to_even(left * 4.0), left * 0.0 + 2.0, right)
+    )
     word = simd.movemask(left > right) | 256
     out[9, 0], out[9, 1] = simd.reduce_min(left), simd.reduce_max(left)
     out[9, 2], out[9, 3] = simd.reduce_sum(lanes), simd.read(values, 4)
@@ -39,7 +42,10 @@ def _short_products(words, out):
 
 @dot_product_kernel
 def _byte_products(words, out):
-    simd.store(out, 0, simd.add_byte_products(*_operands(words)))
+    sums = simd.byte_lanes(simd.read(words, 129))
+    query = simd.byte_lanes(simd.read(words, 128))
+    rows = simd.load_as(words, 1, sums)
+    simd.store(out, 0, simd.reinterpret(simd.add_byte_products(sums, rows, query), np.int32))
 
 
 @kernel
@@ -62,7 +68,7 @@ def assert_same_in_numpy(compiled, given, shape):
 
 def test_float_primitives(rng):
     for _ in range(50):
-        assert_same_in_numpy(_on_floats, rng.normal(size=48), (10, 64))
+        assert_same_in_numpy(_on_floats, rng.normal(size=48), (11, 64))
 
 
 @pytest.mark.parametrize(
@@ -70,10 +76,24 @@ def test_float_primitives(rng):
     [(_short_products, np.int32), (_byte_products, np.int32), (_byte_differences, np.int64)],
 )
 def test_arithmetic_on_packed_codes(rng, compiled, dtype):
-    if compiled is _byte_products and not processor().has_byte_dot_product:
-        pytest.skip("this processor has no such instruction")
     for _ in range(50):
-        assert_same_in_numpy(compiled, np.frombuffer(rng.bytes(1032), dtype).copy(), (64,))
+        words = np.frombuffer(rng.bytes(1032), dtype).copy()
+        if compiled is _byte_products and not processor().has_byte_dot_product:
+            words[128:129].view(np.int8)[:] >>= 1
+        assert_same_in_numpy(compiled, words, (64,))
+
+
+@kernel
+def _swaps(values, out):
+    out[0] = simd.compare_and_swap(values, 1, 5, 7)
+    out[1] = simd.compare_and_swap(values, 2, 5, 7)
+    out[2], out[3] = values[1], values[2]
+
+
+def test_compare_and_swap_replaces_only_what_is_expected():
+    for function in _swaps, _swaps.function:
+        function(np.array([5, 5, 6]), out := np.zeros(4, np.int64))
+        assert out.tolist() == [1, 0, 7, 6]
 
 
 def test_every_kernel_is_in_the_package_whose_sources_key_the_cache():

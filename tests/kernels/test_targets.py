@@ -2,6 +2,7 @@
 
 import platform
 
+import numpy as np
 import pytest
 from running import python
 
@@ -40,10 +41,17 @@ def test_the_fastest_target_that_runs_is_allowed_and_preferably_installed(
     assert choose_target(installed.split()).name == chosen
 
 
+@pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin24.0.0"])
+@pytest.mark.parametrize("where", ["baseline", "found", "not found"])
+def test_arm_takes_the_dot_product_where_numpy_has_seen_it(pretend, monkeypatch, triple, where):
+    pretend(triple)
+    monkeypatch.setattr(np, "show_config", lambda _: {"SIMD Extensions": {where: ["ASIMDDP"]}})
+    assert choose_target([]).name == ("arm64" if where == "not found" else "arm64-dotprod")
+    pretend(triple, cap="arm64")
+    assert runnable_targets() == [TARGETS["arm64"]]
+
+
 def test_other_architectures_have_one_target(pretend):
-    for triple in "aarch64-unknown-linux-gnu", "arm64-apple-darwin24.0.0":
-        pretend(triple)
-        assert runnable_targets() == [TARGETS["arm64"]]
     pretend("riscv64-unknown-linux-gnu")
     assert choose_target([]) == (platform.machine(), "riscv64", "generic", frozenset())
 
@@ -62,7 +70,8 @@ def test_each_runnable_target_is_exact(target):
         X, Q = rng.normal(size=(20_000, 21)), np.r_[rng.normal(size=(8, 21)), [[1e9] * 21]]
         for metric, algorithm in ("l2", "kd_tree"), ("l2", "brute"), ("l1", "brute"):
             index = nearkin.Index(X, metric, algorithm)
-            assert algorithm != "brute" or backend_of(index).engine.name == "quantized"
+            scan = {"l2": "cascade", "l1": "quantized"}[metric]
+            assert algorithm != "brute" or backend_of(index).engine.name == scan
             name = {"l2": "euclidean", "l1": "manhattan"}[metric]
             oracle.assert_nearest(index.query(Q, 20), oracle.ranked(X, Q, name))
         print(processor().name)

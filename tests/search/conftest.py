@@ -1,15 +1,16 @@
 import pytest
-from inspecting import backend_of
+from inspecting import backend_of, cascade_on
 from scipy import sparse
 
 from nearkin import Index
 from nearkin.arrays import golden_ratio_order
+from nearkin.kernels.reduced_distances import SumOfAbsolutes, SumOfSquares
 from nearkin.search.cpu import planner
 from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.quantized import QuantizedEngine
 from nearkin.search.metrics.registry import find_spec
 
-DENSE_ENGINES = ["kd_tree", "ball_tree", "flat", "quantized coarsest", "quantized finest"]
+DENSE_ENGINES = ["kd_tree", "ball_tree", "flat", "quantized", "cascade", "cascade staged"]
 CPU_ENGINES = [*DENSE_ENGINES, "inverted"]
 
 
@@ -37,13 +38,16 @@ def build(engine, request, monkeypatch):
 
     def forced_scan(rows, metric, batch, scans, tree_work):
         storage = rows.store(golden_ratio_order(len(rows.table)), batch.threads)
+        reduced = metric.bounds.reduced
         if engine == "flat":
-            return planner.Plan(FlatEngine.build(storage, metric, batch.threads), tree_work)
-        formats, choice = scans[:-1], int(engine == "quantized finest")
-        if choice >= len(formats):
-            pytest.skip("no such codes for this metric on this processor")
-        built = QuantizedEngine.build(storage, metric, formats[choice], batch.threads)
-        return planner.Plan(built, tree_work)
+            built = FlatEngine.build(storage, metric, batch.threads)
+        elif engine == "quantized" and isinstance(reduced, SumOfSquares | SumOfAbsolutes):
+            built = QuantizedEngine.build(storage, metric, batch.threads)
+        elif engine.startswith("cascade") and isinstance(reduced, SumOfSquares):
+            built = cascade_on(storage, metric, *((8, 7) if "staged" in engine else (0, 1)))
+        else:
+            pytest.skip("no such codes for this metric")
+        return planner.Plan(built)
 
     def build(X, metric="euclidean", **options):
         if engine == "inverted":

@@ -114,10 +114,10 @@ def _insert(register: Vector, key: int) -> Vector:
 @inline
 def visible(lists: Candidates, chosen: int, first: int, stop: int) -> int:
     """Clear the bits of positions, counted from `first`, that are hidden or not before `stop`."""
-    real = simd.lane_indices(np.int32, MOST_PUSHED) < stop - first
     if lists.masked:
-        return chosen & movemask(real & (simd.masked_load(lists.rows, first, real) >= 0))
-    return chosen & movemask(real)
+        real = simd.lane_indices(np.int32, MOST_PUSHED) < stop - first
+        chosen &= movemask(simd.masked_load(lists.rows, first, real) >= 0)
+    return chosen & ~(-2 << (min(stop - first, MOST_PUSHED) - 1))
 
 
 @inline

@@ -5,7 +5,7 @@ there with the lowest that each query's threshold allows. The few rows that pass
 with the lower and upper bounds that `quantizer` derives.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,16 +52,10 @@ def pack(encoded: Encoded, first: int, rows: RowCodes) -> None:
         position = first + point
         at = position // width * length * width + position % width
         for word in range(length):
-            value = read(words, point * words.shape[1] + word) ^ rows.scoring.row_flip
+            value = read(words, point * words.shape[1] + word) ^ rows.scoring.flip
             store(rows.words, at + word * width, value)
         store(rows.biases, position, quantizer.row_bias(rows.scoring, encoded.squares[point]))
         store(rows.errors, position, encoded.errors[point] * (1 + 2.0**-23))
-
-
-@inline
-def _offset(rows: RowCodes, codes: QueryCodes, query: int) -> float:
-    squares, total = read(codes.encoded.squares, query), read(codes.encoded.sums, query)
-    return quantizer.query_offset(rows.scoring, squares, total)
 
 
 @inline
@@ -70,7 +64,7 @@ def _set_lowest_score(lists: Candidates, rows: RowCodes, codes: QueryCodes, quer
     state = lists.states[query]
     farthest = to_distance(lists.bounds.reduced, state.threshold) / rows.quantizer.step
     farthest += rows.rounding + read(codes.encoded.roundings, query)
-    score = quantizer.score_at(rows.scoring, _offset(rows, codes, query), farthest)
+    score = quantizer.score_at(rows.scoring, read(codes.encoded.squares, query), farthest)
     lowest = np.int64(max(score - 1, float(_ALL_PASS)))
     # No lower bound exceeds the box's size, so a query farther outside than that excludes nothing.
     box_size = 4 * rows.quantizer.highest * len(rows.quantizer.centre)
@@ -79,36 +73,27 @@ def _set_lowest_score(lists: Candidates, rows: RowCodes, codes: QueryCodes, quer
 
 
 @inline
-def _score_tile(rows: RowCodes, query_words: Array, panel: int, tile: int) -> tuple[Vector, ...]:
-    """Score a panel against the six queries from `tile` on. Each width gets a loop of its own."""
-    if rows.scoring.is_coarse:
-        return _score_words(rows, True, query_words, panel, tile)
-    return _score_words(rows, False, query_words, panel, tile)
-
-
-@inline
-def _score_words(
-    rows: RowCodes, is_coarse: bool, query_words: Array, panel: int, tile: int
-) -> tuple[Vector, ...]:
+def score_tile(rows: Any, query_words: Array, panel: int, tile: int) -> tuple[Vector, ...]:
+    """Score a panel against the six queries from `tile` on."""
     _, length, width = rows.words.shape
     step = query_words.shape[1]
     a = b = c = d = e = f = load_tile(rows.biases, panel * width)
     for word in range(length):
         words = load_tile(rows.words, (panel * length + word) * width)
         at = tile * step + word
-        a = add_word(rows.scoring, is_coarse, a, words, read(query_words, at))
-        b = add_word(rows.scoring, is_coarse, b, words, read(query_words, at + step))
-        c = add_word(rows.scoring, is_coarse, c, words, read(query_words, at + 2 * step))
-        d = add_word(rows.scoring, is_coarse, d, words, read(query_words, at + 3 * step))
-        e = add_word(rows.scoring, is_coarse, e, words, read(query_words, at + 4 * step))
-        f = add_word(rows.scoring, is_coarse, f, words, read(query_words, at + 5 * step))
+        a = add_word(rows.scoring, a, words, read(query_words, at))
+        b = add_word(rows.scoring, b, words, read(query_words, at + step))
+        c = add_word(rows.scoring, c, words, read(query_words, at + 2 * step))
+        d = add_word(rows.scoring, d, words, read(query_words, at + 3 * step))
+        e = add_word(rows.scoring, e, words, read(query_words, at + 4 * step))
+        f = add_word(rows.scoring, f, words, read(query_words, at + 5 * step))
     return a, b, c, d, e, f
 
 
 @inline
 def _filter_tile(rows: RowCodes, codes: QueryCodes, panel: int, tile: int) -> int:
     """Return a bit for each query that some row passed, and if any did, keep the scores."""
-    tile_scores = _score_tile(rows, codes.encoded.codes, panel, tile)
+    tile_scores = score_tile(rows, codes.encoded.codes, panel, tile)
     passed = 0
     for member, scores in enumerate(tile_scores):
         passing = simd.movemask(scores >= read(codes.lowest_scores, tile + member))
@@ -132,7 +117,7 @@ def _seed_tile(lists: Candidates, rows: RowCodes, codes: QueryCodes, first: int,
     seeds[:] = NONE_PASS
     at = 0
     for panel in range(first, first + codes.seeding_panels):
-        tile_scores = _score_tile(rows, codes.encoded.codes, panel, tile)
+        tile_scores = score_tile(rows, codes.encoded.codes, panel, tile)
         every_lane = tile_scores[0] == tile_scores[0]
         unclipped = masked_load(rows.errors, panel * width, every_lane) <= rows.rounding
         usable = unclipped & (masked_load(lists.rows, panel * width, every_lane) >= 0)
@@ -144,7 +129,7 @@ def _seed_tile(lists: Candidates, rows: RowCodes, codes: QueryCodes, first: int,
     for query in range(tile, min(tile + TILE_QUERIES, len(codes.encoded.errors))):
         key = candidates.kth_lowest(seeds, (query - tile) * seeds.shape[1], seed_count, lists.k)
         if key != NONE_PASS:
-            _, high = distance_range(rows.scoring, _offset(rows, codes, query), -key)
+            _, high = distance_range(rows.scoring, read(codes.encoded.squares, query), -key)
             high += rows.rounding + read(codes.encoded.errors, query)
             upper = from_distance(lists.bounds.reduced, high * rows.quantizer.step)
             candidates.lower_threshold(lists, query, candidates.key_of(upper) + 1)
@@ -163,7 +148,7 @@ def _push_passing(
         lane = simd.trailing_zeros(chosen)
         chosen &= chosen - 1
         position = panel * width + lane
-        offset = _offset(rows, codes, query)
+        offset = read(codes.encoded.squares, query)
         low, high = distance_range(rows.scoring, offset, read(codes.scores, scores_start + lane))
         error = read(rows.errors, position)
         low -= min(error, rows.rounding) + read(codes.encoded.roundings, query)
@@ -179,10 +164,10 @@ def scan_codes(batch: Batch, rows: RowCodes, codes: QueryCodes, first: int, last
     """Search the panels `first` to `last`, and count the queries given up."""
     queries, lists, refiner, _, cancelled = batch
     query_count = len(queries.destinations)
-    if rows.scoring.query_flip:
+    if rows.scoring.flip:
         words = codes.encoded.codes
         for at in range(query_count * words.shape[1]):
-            store(words, at, read(words, at) ^ rows.scoring.query_flip)
+            store(words, at, read(words, at) ^ rows.scoring.flip)
     for query in range(query_count):
         start_query(lists, query, queries, query)
     if codes.seeding_panels:

@@ -26,14 +26,11 @@ from nearkin.arrays import Array, Floats
 from nearkin.kernels import simd
 from nearkin.kernels.reduced_distances import Reduced, accumulate, to_distance
 from nearkin.kernels.registry import inline, kernel, method
-from nearkin.kernels.simd import Vector, convert, maximum, minimum, reduce_sum
+from nearkin.kernels.simd import Vector, convert, maximum, minimum, multiply_add, reduce_sum
 
 Scoring: TypeAlias = Any  # one of the two classes below
 
 AXES_AT_ONCE = 8
-_ROUNDER = 1.5 * 2.0**52  # adding this, then taking it away, rounds to a whole number
-# A product and half a square must fit in 32 bits, even after rounding. No byte code is this long.
-_LONGEST_CODE = 37_700.0
 # Scaling to steps is off by 2 ulps of the code, and the sums by less than this fraction.
 _SAFETY = 1e-6
 _ADD_128 = -0x7F7F7F7F7F7F7F80  # flipping each byte's top bit makes it unsigned
@@ -43,17 +40,16 @@ class ScalarQuantizer(NamedTuple):
     centre: Floats  # padded with zeros to a multiple of AXES_AT_ONCE
     step: float
     highest: float  # codes run from -highest - 1 to highest
+    longest: float  # the ball's radius, which keeps sums of products within 32 bits
 
 
 class Encoded(NamedTuple):
     codes: Array  # points x axes, padded with zeros
     squares: Floats  # the sum of each point's squared codes
-    sums: Floats
     roundings: Floats
     errors: Floats
 
     def in_words(self, word_type: np.dtype[Any]) -> "Encoded":
-        """View the codes as words, which gives codes of either width the same type."""
         return self._replace(codes=self.codes.view(word_type))
 
 
@@ -62,11 +58,8 @@ def _distance_range(_scoring: Scoring, offset: float, score: int) -> tuple[float
     return math.sqrt(max(squared, 0.0)), math.sqrt(squared + 1.0)
 
 
-# (scoring, its `is_coarse` as a constant, scores, a word of each row, the query's word) -> scores
-add_word = method("add_word")
+add_word = method("add_word")  # (scoring, scores, a word of each row, the query's word) -> scores
 # The defaults below are for sums of squares.
-# (scoring, a query's sum of squared codes, its sum of codes) -> its offset
-query_offset = method("query_offset", lambda _scoring, squares, _total: squares)
 # (scoring, a row's sum of squared codes) -> the score that it starts from
 row_bias = method("row_bias", lambda _scoring, squares: -(np.int64(squares) >> 1))
 # (scoring, offset, score) -> the least and the greatest distance between the codes
@@ -75,37 +68,21 @@ distance_range = method("distance_range", _distance_range)
 score_at = method("score_at", lambda _scoring, offset, distance: (offset - distance * distance) / 2)
 
 
-class Products(NamedTuple):
-    """Two 16-bit codes to a 32-bit word; or four 8-bit ones, if it `is_coarse`.
+class ShortProducts(NamedTuple):
+    """Two 16-bit codes to a 32-bit word."""
 
-    Rows of 8-bit codes carry an extra 128, which the offset takes off. One class, and so one
-    variant of the scan, serves both, since the planner may try one and then take the other.
-    """
+    flip: int = 0  # the bits of each word to invert
 
-    is_coarse: bool = False
-    row_flip: int = 0
-    query_flip: int = 0
-
-    def add_word(self, is_coarse: bool, scores: Vector, rows: Vector, word: int) -> Vector:
-        if is_coarse:
-            return simd.add_byte_products(scores, rows, word)
+    def add_word(self, scores: Vector, rows: Vector, word: int) -> Vector:
         return simd.add_short_products(scores, rows, word)
-
-    def query_offset(self, squares: float, total: float) -> float:
-        return squares + 256.0 * total if self.is_coarse else squares
-
-
-SHORT_PRODUCTS, BYTE_PRODUCTS = Products(), Products(is_coarse=True, row_flip=_ADD_128)
 
 
 class ByteDifferences(NamedTuple):
     """Eight 8-bit codes to a 64-bit word. Neither a bias nor the offset plays a part."""
 
-    is_coarse: bool = False  # there is only this width
-    row_flip: int = _ADD_128
-    query_flip: int = _ADD_128
+    flip: int = _ADD_128
 
-    def add_word(self, _is_coarse: bool, scores: Vector, rows: Vector, word: int) -> Vector:
+    def add_word(self, scores: Vector, rows: Vector, word: int) -> Vector:
         return simd.subtract_byte_differences(scores, rows, word)
 
     def row_bias(self, _squares: float) -> int:
@@ -125,22 +102,24 @@ def _encode_one(
     """Return the length of the point as it was rounded."""
     axes, padded_axes = points.shape[1], len(quantizer.centre)
     scale = 1.0 / quantizer.step
-    lengths = squares = sums = rounding = error = simd.splat(0.0, AXES_AT_ONCE)
+    lengths = squares = rounding = error = simd.splat(0.0, AXES_AT_ONCE)
     for axis in range(0, axes, AXES_AT_ONCE):
-        real = simd.lane_indices(np.int64, AXES_AT_ONCE) < axes - axis
-        values = convert(simd.masked_load(points, point * axes + axis, real), np.float64)
+        if axis + AXES_AT_ONCE <= axes:
+            given = simd.load(points, point * axes + axis, AXES_AT_ONCE)
+        else:
+            real = simd.lane_indices(np.int32, AXES_AT_ONCE) < axes - axis
+            given = simd.masked_load(points, point * axes + axis, real)
+        values = convert(given, np.float64)
         exact = (values - simd.load(quantizer.centre, axis, AXES_AT_ONCE)) * scale
         clipped = minimum(maximum(exact, -quantizer.highest - 1.0), quantizer.highest) * shrink
-        codes = (clipped + _ROUNDER) - _ROUNDER
+        codes = simd.round_to_even(clipped)
         narrow = convert(convert(codes, np.int32), encoded.codes.dtype)
         simd.store(encoded.codes, point * padded_axes + axis, narrow)
-        lengths += clipped * clipped
-        squares += codes * codes
-        sums += codes
+        lengths = multiply_add(clipped, clipped, lengths)
+        squares = multiply_add(codes, codes, squares)
         rounding = accumulate(reduced, rounding, clipped - codes)
         error = accumulate(reduced, error, exact - codes)
     encoded.squares[point] = reduce_sum(squares)
-    encoded.sums[point] = reduce_sum(sums)
     encoded.roundings[point] = to_distance(reduced, reduce_sum(rounding)) * (1 + _SAFETY) + _SAFETY
     encoded.errors[point] = to_distance(reduced, reduce_sum(error)) * (1 + _SAFETY) + _SAFETY
     return math.sqrt(reduce_sum(lengths))
@@ -151,5 +130,5 @@ def encode(points: Array, quantizer: ScalarQuantizer, reduced: Reduced, encoded:
     """Quantize C-ordered float points."""
     for point in range(len(points)):
         length = _encode_one(points, point, 1.0, quantizer, reduced, encoded)
-        if length > _LONGEST_CODE:
-            _encode_one(points, point, _LONGEST_CODE / length, quantizer, reduced, encoded)
+        if length > quantizer.longest:
+            _encode_one(points, point, quantizer.longest / length, quantizer, reduced, encoded)

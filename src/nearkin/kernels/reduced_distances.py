@@ -17,7 +17,16 @@ from nearkin.arrays import Floats
 from nearkin.kernels.distances import Formula, exact_distances
 from nearkin.kernels.panels import Panel, differences
 from nearkin.kernels.registry import inline, method
-from nearkin.kernels.simd import Vector, absolute, maximum, minimum, reinterpret, sqrt, where
+from nearkin.kernels.simd import (
+    Vector,
+    absolute,
+    maximum,
+    minimum,
+    multiply_add,
+    reinterpret,
+    sqrt,
+    where,
+)
 
 Reduced: TypeAlias = Any  # one of the classes below
 
@@ -46,7 +55,7 @@ class SumOfSquares(NamedTuple):
     """The sum of squared differences."""
 
     def accumulate(self, total: Vector, gaps: Vector) -> Vector:
-        return total + gaps * gaps
+        return multiply_add(gaps, gaps, total)
 
     def to_distance(self, total: Vector) -> Vector:
         return sqrt(total)

@@ -152,7 +152,7 @@ def fast_math_kernel(function: Callable[Arguments, Result]) -> Kernel[Arguments,
 
 
 def dot_product_kernel(function: Callable[Arguments, Result]) -> Kernel[Arguments, Result]:
-    """Declare an entry point that multiplies codes, and so has objects of its own for VNNI."""
+    """Declare an entry point that multiplies codes, and so has objects for VNNI and `sdot`."""
     return Kernel(function, dot_products=True)
 
 

@@ -7,7 +7,7 @@ Operators work lane by lane, and a scalar operand stands for itself in every lan
     gaps = load(column, start, 8) - 3.0
     near = movemask(gaps * gaps <= threshold)  # bit i is set where lane i passed
 
-Each float operation rounds once, as its scalar form does; a multiply and an add are never fused.
+Each float operation rounds once, as its scalar form does; only `multiply_add` is ever fused.
 A number of lanes is a constant, or a vector that has as many.
 
 An offset counts elements from the start of a contiguous array, whatever its shape, and the caller
@@ -63,6 +63,16 @@ def sqrt(vector: Vector) -> Vector:
     return np.sqrt(vector)
 
 
+def multiply_add(left: Vector, right: Vector, addend: Vector) -> Vector:
+    """Return `left * right + addend`, rounded once or twice. No exact distance may use it."""
+    return left * right + addend
+
+
+def round_to_even(vector: Vector) -> Vector:
+    """Round each lane to the nearest whole number."""
+    return np.rint(vector)
+
+
 def c_math(name: str, vector: Vector, constants: tuple[float, ...]) -> Vector:
     """Call a function of the C library on each float64 lane: `c_math("pow", vector, (p,))`."""
     return np.array([getattr(math, name)(value, *constants) for value in vector])
@@ -74,7 +84,7 @@ def convert(vector: Vector, dtype: Any) -> Vector:
 
 
 def reinterpret(value: Vector, dtype: Any) -> Vector:
-    """Return the same bits, of a vector or a scalar, as another type of the same width."""
+    """Return the same bits as another type. A vector gets as many lanes as they then fill."""
     return value.view(dtype)
 
 
@@ -140,6 +150,11 @@ def load_tile(array: Array, offset: int) -> Vector:
     return load(array, offset, processor().tile_bytes // array.itemsize)
 
 
+def load_as(array: Array, offset: int, like: Vector) -> Vector:
+    """Return the bits from `offset` on, as a vector of the same type as `like`."""
+    return load(array, offset, like.nbytes // array.itemsize).view(like.dtype)
+
+
 def masked_load(array: Array, offset: int, mask: Vector) -> Vector:
     """Return the elements from `offset` on where `mask` holds. The rest are zero, and not read."""
     return np.where(mask, array.take(offset + np.arange(len(mask)), mode="clip"), 0)
@@ -164,6 +179,14 @@ def is_set(flag: Array) -> bool:
     return bool(flag[0])
 
 
+def compare_and_swap(array: Array, offset: int, expected: int, value: int) -> bool:
+    """Replace an int64 if it is still `expected`, in one step for all threads. Tell if it was."""
+    is_expected = array.flat[offset] == expected
+    if is_expected:
+        array.flat[offset] = value
+    return bool(is_expected)
+
+
 def call_pointer(array: Array, address: int, first: int, second: int) -> None:
     """Call the C function `void f(T *array, int64_t first, int64_t second)` at `address`."""
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -178,17 +201,30 @@ def call_kernel(bound: BoundKernel, *integers: int) -> int:
     return bound.variant.entry_point(bound.address, *integers)
 
 
-def add_short_products(scores: Vector, rows: Vector, query: int) -> Vector:
+def add_short_products(scores: Vector, rows: Vector, query: Any) -> Vector:
     """Add the dot product of the two int16 codes in each 32-bit lane with those of `query`."""
-    return scores + (_codes(rows, rows, np.int16) * _codes(query, rows, np.int16)).sum(axis=1)
+    products = _codes(rows, rows, np.int16) * _codes(query, rows, np.int16)
+    return scores + products.sum(axis=1).astype(scores.dtype)
 
 
-def add_byte_products(scores: Vector, rows: Vector, query: int) -> Vector:
-    """Add the dot product of the four uint8 codes in each lane with the int8 ones of `query`.
+def byte_lanes(word: int) -> Vector:
+    """Repeat a 32-bit word over a lane of `Target.lane_bytes` for each row of a panel of bytes.
 
-    Only a `dot_product_kernel` may reach this, on a target that `has_byte_dot_product`.
+    For 16-bit lanes the word should hold its value twice. Broadcasting 32 bits takes only a load,
+    where 16 take a shuffle too. Only a `dot_product_kernel` may reach this and the next.
     """
-    return scores + (_codes(rows, rows, np.uint8) * _codes(query, rows, np.int8)).sum(axis=1)
+    rows, size = processor().byte_panel_rows, processor().lane_bytes
+    return np.full(rows * size // 4, word).astype(np.int32).view(f"i{size}")
+
+
+def add_byte_products(sums: Vector, rows: Vector, query: Vector) -> Vector:
+    """Add the dot product of the bytes in each lane of `rows` and `query`. The sums wrap around.
+
+    The query's bytes are signed, and in 16-bit lanes at most 64 in size. The rows' are unsigned if
+    the target has a `row_offset`.
+    """
+    codes = _codes(rows, rows, np.uint8 if processor().row_offset else np.int8)
+    return sums + (codes * _codes(query, rows, np.int8)).sum(axis=1).astype(sums.dtype)
 
 
 def subtract_byte_differences(scores: Vector, rows: Vector, query: int) -> Vector:

@@ -17,7 +17,7 @@ _LAST_LABEL = 2**63 - 1
 
 
 @inline
-def _precedes(distance: Any, label: Any, other_distance: float, other_label: int) -> Any:
+def precedes(distance: Any, label: Any, other_distance: float, other_label: int) -> Any:
     """Apply the tie rule, to one result or to a vector of them."""
     return (distance < other_distance) | ((distance == other_distance) & (label < other_label))
 
@@ -43,7 +43,7 @@ def sort_results(distances: Floats, labels: Longs, count: int) -> int:
             continue
         run_labels = where(real, load(labels, start, RUN), _LAST_LABEL)
         for at in range(start, start + size):
-            ahead = _precedes(run_distances, run_labels, read(distances, at), read(labels, at))
+            ahead = precedes(run_distances, run_labels, read(distances, at), read(labels, at))
             _move(distances, labels, at, source + start + popcount(movemask(ahead)))
     width = RUN
     while width < count:
@@ -59,7 +59,7 @@ def sort_results(distances: Floats, labels: Longs, count: int) -> int:
 @inline
 def _is_ahead(distances: Floats, labels: Longs, one: int, other: int) -> bool:
     distance, label = read(distances, one), read(labels, one)
-    return _precedes(distance, label, read(distances, other), read(labels, other))
+    return precedes(distance, label, read(distances, other), read(labels, other))
 
 
 @inline
@@ -100,7 +100,7 @@ def heap_replace(
         child = 2 * parent - start + 1
         if child + 1 < stop and _is_ahead(distances, labels, child + 1, child):
             child += 1
-        if _precedes(distance, label, distances[child], labels[child]):
+        if precedes(distance, label, distances[child], labels[child]):
             break
         _move(distances, labels, child, parent)
         parent = child

@@ -44,14 +44,14 @@ class KdTreeArrays(NamedTuple):
             at = (node * len(point) + axis) * 2 * FAN_OUT
             lows = convert(load(self.sides, at, FAN_OUT), np.float64)
             highs = convert(load(self.sides, at + FAN_OUT, FAN_OUT), np.float64)
-            total = accumulate(bounds.reduced, total, _gap(lows, highs, read(point, axis)))
+            total = accumulate(bounds.reduced, total, gap(lows, highs, read(point, axis)))
         return total
 
 
 @inline
-def _gap(low: Vector, high: Vector, value: Vector) -> Vector:
-    """Return how far a value is outside an interval. No point inside differs from it by less."""
-    return maximum(maximum(low - value, value - high), 0.0)
+def gap(low: Vector, high: Vector, value: Vector) -> Vector:
+    """Return a value less its interval's nearest point. No point inside differs from it by less."""
+    return value - simd.minimum(maximum(low, value), high)
 
 
 @kernel
@@ -86,7 +86,7 @@ def distances_to_box(bounds: ErrorBounds, sides: Floats, points: Floats, gaps: F
         starts = where(numbers < count, numbers, first) * axes
         total = splat(0.0, FAN_OUT)
         for axis in range(axes):
-            outside = _gap(sides[0, axis], sides[1, axis], simd.gather(points, starts, axis))
+            outside = gap(sides[0, axis], sides[1, axis], simd.gather(points, starts, axis))
             total = accumulate(bounds.reduced, total, outside)
         store(gaps, first, total)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin.arrays import Floats, Longs
 from nearkin.kernels import simd
-from nearkin.kernels.arguments import Batch, RowShare
+from nearkin.kernels.arguments import Batch, Results, RowShare
 from nearkin.kernels.candidates import push_panel
 from nearkin.kernels.error_bounds import ErrorBounds
 from nearkin.kernels.panels import PANEL_ROWS, panel_at
@@ -22,14 +22,15 @@ _NO_LEAF = -1
 
 
 class TraversalStack(NamedTuple):
-    next_query: Longs  # where the kernel resumes; 0 once all are answered
+    queries: Longs  # those to answer
+    progress: Longs  # where in those the kernel resumes, which is 0 once it is done; and their end
     nodes: Longs  # the nodes above the current one
     bounds: Floats  # their children's lower bounds, infinite once visited
 
     @classmethod
-    def empty(cls) -> "TraversalStack":
-        nodes = np.empty(MAX_DEPTH, np.int64)
-        return cls(np.zeros(1, np.int64), nodes, np.empty((MAX_DEPTH, FAN_OUT)))
+    def empty(cls, queries: int) -> "TraversalStack":
+        nodes, bounds = np.empty(MAX_DEPTH, np.int64), np.empty((MAX_DEPTH, FAN_OUT))
+        return cls(np.arange(queries), np.array([0, queries]), nodes, bounds)
 
 
 class _Cursor(NamedTuple):
@@ -81,6 +82,15 @@ def _next_leaf(
         work += FAN_OUT
 
 
+@inline
+def prefetch_answer(results: Results, destination: int) -> None:
+    """Reordered queries write all over the results."""
+    answer = destination * results.rows.shape[1]
+    for place in (answer, answer + results.rows.shape[1] - 1):
+        prefetch(results.distances, place)
+        prefetch(results.rows, place)
+
+
 @kernel
 def search_tree(
     batch: Batch, tree: Any, share: RowShare, stack: TraversalStack, budget: int
@@ -91,19 +101,17 @@ def search_tree(
     """
     queries, lists, refiner, results, cancelled = batch
     margins = lists.bounds
-    first, work = stack.next_query[0], 0
-    stack.next_query[0] = 0
-    for query in range(first, len(queries.destinations)):
+    first, work = stack.progress[0], 0
+    stack.progress[0] = 0
+    for turn in range(first, stack.progress[1]):
         if simd.is_set(cancelled):
             break
         if work > budget:
-            stack.next_query[0] = query
+            stack.progress[0] = turn
             break
+        query = read(stack.queries, turn)
         start_query(lists, 0, queries, query)
-        answer = read(queries.destinations, query) * results.rows.shape[1]
-        for place in (answer, answer + 8):  # reordered queries write all over the results
-            prefetch(results.distances, place)
-            prefetch(results.rows, place)
+        prefetch_answer(results, read(queries.destinations, query))
         point = queries.points[query]
         cursor = _Cursor(0, 0, _tagged_bounds(tree, margins, 0, point), work + FAN_OUT)
         while True:

@@ -11,7 +11,8 @@ from nearkin.search.results import Hits, Neighbors
 class Backend(Protocol):
     """Rows numbered from 0, which never change once built.
 
-    Ids are the segments' business, so a backend ignores `Query.allowed` and `is_self_query`.
+    Ids are the segments' business, so a backend ignores `Query.allowed`, and leaves no row out of
+    a self-query.
     """
 
     @property

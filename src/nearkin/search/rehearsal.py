@@ -10,10 +10,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nearkin.arrays import Array, golden_ratio_order
+from nearkin.kernels.reduced_distances import SumOfAbsolutes, SumOfSquares
 from nearkin.search.bounding_box import BoundingBox
+from nearkin.search.cpu.cascade import CascadeEngine
+from nearkin.search.cpu.cascade_trial import Stages
+from nearkin.search.cpu.encoding import encode_rows
 from nearkin.search.cpu.engine import Engine, Task
 from nearkin.search.cpu.flat import FlatEngine
-from nearkin.search.cpu.quantized import QuantizedEngine, code_formats_for
+from nearkin.search.cpu.projection import Projection
+from nearkin.search.cpu.quantized import QuantizedEngine
+from nearkin.search.cpu.tree import LEAST_FOR_PACKETS
 from nearkin.search.index import Index
 from nearkin.search.metrics.registry import find_spec, fit_metric
 from nearkin.search.query import Query
@@ -35,6 +41,8 @@ def rehearse(metric: str | Callable[..., float], dtype: DTypeLike) -> None:
         for algorithm in *spec.trees, "brute":
             index = Index(rows, metric, algorithm, n_jobs=1, metric_params=params)
             index.query(queries, 1, allowed=allowed)
+            if algorithm == "kd_tree":
+                index.query(rows[-LEAST_FOR_PACKETS:], 1)
             index.stored_rows()
             if box := BoundingBox.around(index):
                 box.may_hold(queries, 1.0)
@@ -49,11 +57,14 @@ def rehearse(metric: str | Callable[..., float], dtype: DTypeLike) -> None:
 
 
 def _scans(rows: Array, given: Any, params: dict[str, Any]) -> Iterator[Engine]:
-    """Yield each scan that this processor can run. Codes for other processors are only built."""
-    metric, axes = fit_metric(given, rows, params), rows.shape[1]
+    """Yield each scan that serves the metric, with all of its stages."""
+    metric = fit_metric(given, rows, params)
     storage = DistinctRows(rows, rows.dtype).store(golden_ratio_order(len(rows)), threads=1)
     yield FlatEngine.build(storage, metric, threads=1)
-    for code_format in code_formats_for(metric, axes, any_processor=True):
-        engine = QuantizedEngine.build(storage, metric, code_format, threads=1)
-        if code_format in code_formats_for(metric, axes):
-            yield engine
+    if isinstance(metric.bounds.reduced, SumOfSquares | SumOfAbsolutes):
+        yield QuantizedEngine.build(storage, metric, threads=1)
+    if isinstance(metric.bounds.reduced, SumOfSquares):
+        fine = encode_rows(storage.table(), metric, threads=1)
+        projection = Projection.onto(np.eye(7, fine.codes.shape[1]))
+        stages = Stages(projection, projection.apply(fine.codes[:2], threads=1))
+        yield CascadeEngine.build(storage, metric, fine, stages, threads=1)

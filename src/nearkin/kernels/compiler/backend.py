@@ -88,7 +88,7 @@ def _machine(target: Target) -> Any:
     features = [f"+{name}" for name in sorted(target.features)]
     if target.register_bytes == 64:
         features.append("-prefer-256-bit")  # or LLVM vectorises loops at half the width
-    if target.has_byte_dot_product:
+    if target.name.endswith("-vnni"):
         features.append("+fast-dpwssd")  # or it splits VNNI's product of shorts into two steps
     code_model = "small" if KEEPS_OBJECTS_TOGETHER else "large"
     return binding.Target.from_triple(f"{target.architecture}-{system}").create_target_machine(

@@ -5,13 +5,16 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 
 from nearkin.kernels import simd
 from nearkin.kernels.compiler import vectors
 from nearkin.kernels.compiler.frontend import OPTIONS
-from nearkin.kernels.compiler.vectors import Call, Value, call_external, lowers, shuffle
+from nearkin.kernels.compiler.vectors import Call, Value, VectorType, call_external, lowers, shuffle
 
-_PSADBW = {16: "sse2.psad.bw", 32: "avx2.psad.bw", 64: "avx512.psad.bw.512"}  # by register bytes
+# LLVM's names for these, by a register's bytes.
+_PSADBW = {16: "sse2.psad.bw", 32: "avx2.psad.bw", 64: "avx512.psad.bw.512"}
+_PMADDUBSW = {16: "ssse3.pmadd.ub.sw.128", 32: "avx2.pmadd.ub.sw", 64: "avx512.pmaddubs.w.512"}
 
 
 def _by_register(builder: Any, emit: Callable[..., Value], *operands: Value) -> Value:
@@ -42,18 +45,44 @@ def _short_products(builder: Any, scores: Value, rows: Value, query: Value) -> V
     return builder.add(scores, _add_pairs(builder, builder.mul(left, right)))
 
 
-def _byte_products(builder: Any, scores: Value, rows: Value, query: Value) -> Value:
-    """Emit `vpdpbusd`, which takes the rows' bytes as unsigned and the query's as signed."""
+def _sums_type(_start: Any) -> VectorType:
     target = OPTIONS.get().target
-    if not target.has_byte_dot_product:  # then no engine has such codes, and LLVM drops the loop
-        call_external(builder, "llvm.trap", ir.VoidType())
-        return scores
-    name = f"llvm.x86.avx512.vpdpbusd.{8 * target.register_bytes}"
+    return VectorType(types.Integer.from_bitwidth(8 * target.lane_bytes), target.byte_panel_rows)
 
-    def emit(*operands: Value) -> Value:
-        return call_external(builder, name, operands[0].type, *operands)
 
-    return _by_register(builder, emit, scores, rows, query)
+@lowers(simd.byte_lanes, _sums_type)
+def _byte_lanes(call: Call, word: Value) -> Value:
+    words = VectorType(types.int32, call.result.count * call.result.element.width // 32)
+    return call.builder.bitcast(call.as_vector(0, word, words), call.result)
+
+
+@lowers(simd.add_byte_products, lambda sums, *_: sums)
+def _add_byte_products(call: Call, sums: Value, rows: Value, query: Value) -> Value:
+    builder, target = call.builder, OPTIONS.get().target
+
+    def emit(total: Value, left: Value, right: Value) -> Value:
+        if target.name.endswith("-vnni"):
+            name = f"llvm.x86.avx512.vpdpbusd.{8 * target.register_bytes}"
+            return call_external(builder, name, total.type, total, left, right)
+        sides = _as_codes(builder, left, 8), _as_codes(builder, right, 8)
+        if "dotprod" in target.features:
+            name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+            return call_external(builder, name, total.type, total, *sides)
+        if "ssse3" in target.features:
+            name = f"llvm.x86.{_PMADDUBSW[target.register_bytes]}"
+            return builder.add(total, call_external(builder, name, total.type, *sides))
+        return builder.add(total, _pair_products(builder, left, right))
+
+    return _by_register(builder, emit, sums, rows, query)
+
+
+def _pair_products(builder: Any, rows: Value, query: Value) -> Value:
+    """Emit what `pmaddubsw` does, by two 16-bit products."""
+    eight, low_byte = rows.type(8), rows.type(255)
+    first = builder.mul(
+        builder.and_(rows, low_byte), builder.ashr(builder.shl(query, eight), eight)
+    )
+    return builder.add(first, builder.mul(builder.lshr(rows, eight), builder.ashr(query, eight)))
 
 
 def _byte_differences(builder: Any, scores: Value, rows: Value, query: Value) -> Value:
@@ -85,5 +114,4 @@ def _emit(how: Callable[..., Value], call: Call, scores: Value, rows: Value, que
 
 
 lowers(simd.add_short_products, lambda scores, *_: scores)(partial(_emit, _short_products))
-lowers(simd.add_byte_products, lambda scores, *_: scores)(partial(_emit, _byte_products))
 lowers(simd.subtract_byte_differences, lambda scores, *_: scores)(partial(_emit, _byte_differences))

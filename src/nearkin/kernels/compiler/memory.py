@@ -82,6 +82,14 @@ def _load(call: Call, array: Value, offset: Value, *_lanes: Value) -> Value:
     return _load_vector(call, array, call.as_int64(1, offset), call.result.count)
 
 
+@lowers(simd.load_as, lambda _array, _offset, like: like)
+def _load_as(call: Call, array: Value, offset: Value, _like: Value) -> Value:
+    kind, _, like = call.signature.args
+    count = like.count * like.dtype.bitwidth // kind.dtype.bitwidth
+    loaded = _load_vector(call, array, call.as_int64(1, offset), count)
+    return call.builder.bitcast(loaded, call.result)
+
+
 @lowers(simd.masked_load, _loaded_type)
 def _masked_load(call: Call, array: Value, offset: Value, mask: Value) -> Value:
     builder, vector, offset = call.builder, call.result, call.as_int64(1, offset)
@@ -130,6 +138,14 @@ def _is_set(call: Call, flag: Value) -> Value:
     pointer = _pointer(call, flag, INT64(0), 1)
     value = call.builder.load_atomic(pointer, "monotonic", align=1, typ=_element(call))
     return cgutils.is_true(call.builder, value)
+
+
+@lowers(simd.compare_and_swap, lambda *_: types.boolean)
+def _compare_and_swap(call: Call, array: Value, offset: Value, old: Value, new: Value) -> Value:
+    """llvmlite's `cmpxchg` wants a typed pointer."""
+    pointer = _pointer(call, array, call.as_int64(1, offset), 1)
+    pointer.type = INT64.as_pointer()
+    return call.builder.extract_value(call.builder.cmpxchg(pointer, old, new, "seq_cst"), 1)
 
 
 class _Callee(NamedTuple):

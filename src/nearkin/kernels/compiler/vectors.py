@@ -179,7 +179,13 @@ for _name, _symbol in _COMPARISONS.items():
 
 
 def _retyped(kind: NumbaType, dtype: NumbaType) -> NumbaType:
-    return VectorType(dtype.dtype, kind.count) if isinstance(kind, VectorType) else dtype.dtype
+    return VectorType(dtype.dtype, kind.count)
+
+
+def _reinterpreted(kind: NumbaType, dtype: NumbaType) -> NumbaType:
+    if not isinstance(kind, VectorType):
+        return dtype.dtype
+    return VectorType(dtype.dtype, kind.count * kind.dtype.bitwidth // dtype.dtype.bitwidth)
 
 
 def _chosen_type(mask: NumbaType, *choices: NumbaType) -> NumbaType:
@@ -220,7 +226,7 @@ def _convert(call: Call, vector: Value, _dtype: Value) -> Value:
     return vector if source == target else getattr(call.builder, name)(vector, call.result)
 
 
-@lowers(simd.reinterpret, _retyped)
+@lowers(simd.reinterpret, _reinterpreted)
 def _reinterpret(call: Call, value: Value, _dtype: Value) -> Value:
     return call.builder.bitcast(value, call.result)
 
@@ -241,8 +247,9 @@ def _reduce(combine: Callable[..., Value], call: Call, vector: Value) -> Value:
     return call.builder.extract_element(vector, INT32(0))
 
 
-def _elementwise(name: str, call: Call, value: Value) -> Value:
-    return call_external(call.builder, f"llvm.{name}.{type_suffix(value.type)}", value.type, value)
+def _elementwise(name: str, call: Call, *values: Value) -> Value:
+    kind = values[0].type
+    return call_external(call.builder, f"llvm.{name}.{type_suffix(kind)}", kind, *values)
 
 
 _element = operator.attrgetter("dtype")
@@ -250,6 +257,8 @@ lowers(simd.reduce_min, _element)(partial(_reduce, partial(_pick, "<")))
 lowers(simd.reduce_max, _element)(partial(_reduce, partial(_pick, ">")))
 lowers(simd.reduce_sum, _element)(partial(_reduce, partial(_arithmetic, ("fadd", "add"))))
 lowers(simd.absolute, lambda vector: vector)(partial(_elementwise, "fabs"))
+lowers(simd.round_to_even, lambda vector: vector)(partial(_elementwise, "rint"))
+lowers(simd.multiply_add, lambda vector, *_: vector)(partial(_elementwise, "fmuladd"))
 lowers(simd.sqrt, lambda vector: vector)(partial(_elementwise, "sqrt"))
 
 

@@ -1,7 +1,7 @@
 """The instruction sets that kernels are compiled for, and the choice of one for this process.
 
-On x86-64 they are the levels of the System V psABI, two of which also come with VNNI, the
-instructions that multiply and add four pairs of bytes at once.
+On x86-64 they are the levels of the System V psABI. Two of those, and arm64, also come with an
+instruction that multiplies and adds four pairs of bytes at once: VNNI's `vpdpbusd`, or `sdot`.
 """
 
 import os
@@ -9,6 +9,7 @@ import platform
 from collections.abc import Collection
 from typing import NamedTuple
 
+import numpy as np
 from llvmlite import binding
 
 
@@ -32,12 +33,29 @@ class Target(NamedTuple):
 
     @property
     def has_byte_dot_product(self) -> bool:
-        return self.name.endswith("-vnni")
+        return self.level is not self
+
+    @property
+    def lane_bytes(self) -> int:
+        """The width of a sum of products of bytes, which is also how many it adds at once."""
+        return 4 if self.has_byte_dot_product else 2
+
+    @property
+    def byte_panel_rows(self) -> int:
+        """The rows in a panel of bytes. Six queries' sums take 12 of 16 registers, or 24 of 32."""
+        has_few_registers = self.architecture == "x86_64" and self.register_bytes < 64
+        return min(self.register_bytes * (2 if has_few_registers else 4) // self.lane_bytes, 64)
+
+    @property
+    def row_offset(self) -> int:
+        """What is added to each of a row's bytes. Only `sdot` takes them signed."""
+        return 0 if "dotprod" in self.features else 128
 
     @property
     def level(self) -> "Target":
-        """The same without VNNI, whose objects serve all kernels that have no dot products."""
-        return TARGETS.get(self.name.removesuffix("-vnni"), self)
+        """The same without a byte dot product. Its objects serve all kernels that have none."""
+        name = self.name.removesuffix("-vnni").removesuffix("-dotprod")
+        return self if name == self.name else TARGETS[name]
 
 
 _V2 = {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"}
@@ -54,7 +72,10 @@ _X86 = {  # the slowest first
 TARGETS = {
     name: Target(name, "x86_64", name.removesuffix("-vnni"), frozenset(features))
     for name, features in _X86.items()
-} | {"arm64": Target("arm64", "aarch64", "generic")}
+} | {
+    "arm64": Target("arm64", "aarch64", "generic"),
+    "arm64-dotprod": Target("arm64-dotprod", "aarch64", "generic", frozenset({"dotprod"})),
+}
 
 
 def targets_of_this_architecture() -> list[Target]:
@@ -64,12 +85,19 @@ def targets_of_this_architecture() -> list[Target]:
     return known or [Target(platform.machine(), architecture, "generic")]
 
 
+def _host_features(architecture: str) -> set[str]:
+    if architecture == "x86_64":
+        return {name for name, present in binding.get_host_cpu_features().items() if present}
+    # On Linux, LLVM does not look for Arm's dot product.
+    extensions = np.show_config("dicts").get("SIMD Extensions", {})
+    present = [*extensions.get("baseline", ()), *extensions.get("found", ())]
+    return {"dotprod"} if "ASIMDDP" in present else set()
+
+
 def runnable_targets() -> list[Target]:
     """Return the targets that this processor can run and `NEARKIN_CPU` allows, slowest first."""
     targets = targets_of_this_architecture()
-    usable = set[str]()
-    if len(targets) > 1:  # LLVM cannot list the features of every architecture
-        usable = {name for name, present in binding.get_host_cpu_features().items() if present}
+    usable = _host_features(targets[0].architecture)
     if cap := os.environ.get("NEARKIN_CPU"):
         caps = {target.name: target for target in targets}
         if cap not in caps:

@@ -4,16 +4,19 @@ Each task is of bounded size, which bounds the working memory and the wait after
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from nearkin.arrays import Longs, Mask, Matrix
 from nearkin.kernels.arguments import NO_COUNTS, Results, RowShare
 from nearkin.parallel import block_slices, run_tasks
+from nearkin.search.cpu import self_join
+from nearkin.search.cpu.cascade import CascadeEngine
+from nearkin.search.cpu.cost_model import Workload
 from nearkin.search.cpu.engine import Engine, Task
-from nearkin.search.cpu.planner import ENGINES, Plan, Workload, engine_for_batch, plan_index
+from nearkin.search.cpu.planner import ENGINES, Plan, is_worth_keeping, plan_batch, plan_index
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.query import Query
 from nearkin.search.radius import CountingSearch, search_by_growing_k
@@ -26,8 +29,9 @@ _QUERIES_PER_THREAD = 6  # a tile's; with fewer, threads share out the rows inst
 _LEAST_SHARE = 1024  # rows; fewer do not repay merging
 
 
-class CpuBackend(NamedTuple):
-    plan: Plan
+@dataclass(eq=False)
+class CpuBackend:
+    plan: Plan  # replaced whole, if a batch has built a better one
     visible_rows: int
 
     @classmethod
@@ -48,20 +52,22 @@ class CpuBackend(NamedTuple):
 
     def search(self, query: Query, counts: Longs = NO_COUNTS) -> Neighbors:
         """Find the k nearest. With `counts` to fill, short results need not be padded."""
-        count, k = query.size, query.k
-        engine = engine_for_batch(self.plan, self.visible_rows, Workload(count, k, query.threads))
-        results = Results.empty(count, k, counts)
-        round_size = max(_ROUND_VALUES // engine.storage.columns, 1024 * query.threads)
-        for block in block_slices(count, min(round_size, _ROUND_QUERIES)):
-            tasks, threads, shares = _make_tasks(engine, query, block, results)
-            brief = engine.is_brief(block.stop - block.start)
-            run_tasks(engine.search, tasks, threads, tasks[0].cancelled, brief=brief)
-            if shares:
-                parts = [(share.distances, share.rows) for share in shares]
-                results.distances[block], results.rows[block] = merge_top_k(parts, k)
-                if len(counts):
-                    counts[block] = np.count_nonzero(results.rows[block] >= 0, axis=1)
+        engine = self.engine_for(Workload(query.size, query.k, query.threads))
+        results = Results.empty(query.size, query.k, counts)
+        is_whole = query.is_self_query and len(query.radii) == 0
+        if is_whole and isinstance(engine, CascadeEngine) and self_join.pays(engine, query.k):
+            _search_each_pair_once(engine, query, results)
+        else:
+            _search_in_rounds(engine, query, results)
         return Neighbors(results.distances, results.rows)
+
+    def engine_for(self, batch: Workload) -> Engine:
+        """Return the engine for a batch. One that is built for it stays, if it suits others too."""
+        old = self.plan
+        new = plan_batch(old, self.visible_rows, batch)
+        if new is not old and is_worth_keeping(new, old):
+            self.plan = new
+        return new.engine
 
     def suits_one_task(self, count: int, k: int) -> bool:
         """Tell whether `count` queries, if prepared, are best answered on the calling thread."""
@@ -71,8 +77,7 @@ class CpuBackend(NamedTuple):
 
     def search_radius(self, query: Query) -> Iterator[Hits]:
         def search_for(queries: int, k: int) -> CountingSearch:
-            batch = Workload(queries, k, query.threads)
-            fixed = Plan(engine_for_batch(self.plan, self.visible_rows, batch))
+            fixed = Plan(self.engine_for(Workload(queries, k, query.threads)))
             return CpuBackend(fixed, self.visible_rows).search
 
         return search_by_growing_k(search_for, self.engine.storage.row_count, query)
@@ -83,14 +88,15 @@ class CpuBackend(NamedTuple):
 
     def to_arrays(self) -> dict[str, Any]:
         """Give up all that was built, as arrays and plain values."""
-        engine = self.engine
+        engine, tree_work, untried_scans, staged_for = self.plan
         return {
             "storage": engine.storage.to_arrays(),
             "transform": engine.metric.transform.to_arrays(),
             "engine_name": engine.name,
             "engine": engine.to_arrays(),
-            "tree_work": self.plan.tree_work,
-            "untried_scans": self.plan.untried_scans,
+            "tree_work": tree_work,
+            "untried_scans": untried_scans,
+            "staged_for": staged_for,
         }
 
     @classmethod
@@ -98,8 +104,34 @@ class CpuBackend(NamedTuple):
         """Take that back, given the metric as fitted anew to the storage."""
         metric = replace(metric, transform=replace(metric.transform, **arrays["transform"]))
         engine = ENGINES[arrays["engine_name"]].from_arrays(arrays["engine"], storage, metric)
-        plan = Plan(engine, arrays["tree_work"], tuple(arrays["untried_scans"]))
+        plan = Plan(
+            engine, arrays["tree_work"], tuple(arrays["untried_scans"]), arrays["staged_for"]
+        )
         return cls(plan, storage.row_count)
+
+
+def _search_in_rounds(engine: Engine, query: Query, results: Results) -> None:
+    round_size = max(_ROUND_VALUES // engine.storage.columns, engine.least_round * query.threads)
+    for block in block_slices(query.size, min(round_size, _ROUND_QUERIES)):
+        tasks, threads, shares = _make_tasks(engine, query, block, results)
+        brief = engine.is_brief(block.stop - block.start)
+        run_tasks(engine.search, tasks, threads, tasks[0].cancelled, brief=brief)
+        if shares:
+            parts = [(share.distances, share.rows) for share in shares]
+            results.distances[block], results.rows[block] = merge_top_k(parts, query.k)
+            if len(results.counts):
+                results.counts[block] = np.count_nonzero(results.rows[block] >= 0, axis=1)
+
+
+def _search_each_pair_once(engine: CascadeEngine, query: Query, results: Results) -> None:
+    left_out = self_join.join_with_itself(engine, results, query.threads)
+    late = Results.empty(len(left_out), query.k)
+    _search_in_rounds(engine, query.take(left_out), late)
+    storage = engine.storage
+    for whole, part in (results.distances, late.distances), (results.rows, late.rows):
+        whole[left_out] = part
+        if len(storage.next_duplicate):  # copies of a row have its neighbours
+            whole[:] = whole[storage.rows[storage.positions()]]
 
 
 def _make_tasks(

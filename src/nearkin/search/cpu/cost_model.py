@@ -17,6 +17,12 @@ USUAL_K = 10
 _PYTHON_CALL = 3000.0
 
 
+class Workload(NamedTuple):
+    queries: int
+    k: int
+    threads: int
+
+
 class CostModel(NamedTuple):
     rows: int
     axes: int
@@ -46,11 +52,38 @@ class CostModel(NamedTuple):
         pushing = 200 + 15 * k * math.log1p(self.rows / k)  # so many rows are the best so far
         return self.rows * self.reduced + pushing + self.refining(k)
 
-    def quantized_query(self, k: int, axis_cost: int) -> float:
-        scoring = self.rows * (0.06 + 0.0036 * self.axes * axis_cost) * _registers_per_64_bytes()
+    def quantized_query(self, k: int) -> float:
+        scoring = self.rows * (0.06 + 0.0072 * self.axes) * _registers_per_64_bytes()
         pushing = 500 + 50 * k * (1 + math.log1p(scoring / (100 * k)))
         seeding = min(scoring, 200 * k)
         return self.axes + scoring + seeding + pushing + self.refining(k)
+
+    def filtering(self, axes: int) -> float:
+        """One row's share of a tile of bytes."""
+        return (0.04 + 0.003 * axes) * _registers_per_64_bytes()
+
+    def measuring(self) -> float:
+        """Fetching a row that the bytes did not exclude, and measuring it in 16 bits."""
+        return 25 + 0.09 * self.axes
+
+    def projecting(self, axes: int) -> float:
+        """One 16-bit code's products with `axes` others."""
+        return axes * (0.3 + 0.0055 * self.axes * _registers_per_64_bytes())
+
+    def probing(self, lists: int, axes: int, share: float) -> float:
+        """Ranking the lists, and rounding the query's residual for each that it visits."""
+        return lists * (15 + 0.05 * axes + min(1.5 * share, 1) * (80 + 1.2 * axes))
+
+    def cascade_query(self, k: int, filtering: float | None = None, passing: float = 6) -> float:
+        """`passing` rows are measured for each neighbour. The defaults are for plain noise."""
+        if filtering is None:
+            filtering = self.rows * self.filtering(self.axes)
+        measuring = min(passing * k, self.rows) * self.measuring()
+        pushing = 600 + 25 * k * (1 + math.log1p(self.rows / 2000))
+        return 2 * self.axes + filtering + measuring + pushing + self.refining(k)
+
+    def cascade_build(self) -> float:
+        return 1e6 + self.rows * (60 + 2.5 * self.axes)
 
     def tree_query(self, k: int, tree_work: float) -> float:
         """`tree_work` is how many reduced distances a query for `USUAL_K` needs in endless rows."""
@@ -68,6 +101,14 @@ class CostModel(NamedTuple):
 
     def scan_build(self, *, quantized: bool) -> float:
         return (6.5e5 if quantized else 5e4) + self.rows * (15 + 1.5 * self.axes)
+
+    def waste(self, refined: Array, k: int, given_up: Array | None) -> float:
+        """What near-ties add to each of some queries, which `refined` so many rows or gave up."""
+        needless = max(int(refined.sum()) - len(refined) * k, 0)
+        waste = needless * (self.exact + 100)  # several are pushed for each that is refined
+        if given_up is not None:
+            waste += len(given_up) * self.flat_query(USUAL_K)
+        return waste / len(refined)
 
     def most_refined(self, rows: int, k: int) -> int:
         """How many rows a quantized query may refine before a flat scan of `rows` is better."""

@@ -44,6 +44,7 @@ class Engine(ABC):
     name: ClassVar[str]
     algorithm: ClassVar[str] = "brute"  # as users know it
     one_query_at_a_time: ClassVar[bool] = False
+    least_round: ClassVar[int] = 1024  # queries for each thread that are put in order at once
 
     def __init__(self, storage: Storage, metric: Metric, costs: CostModel | None = None) -> None:
         self.storage = storage

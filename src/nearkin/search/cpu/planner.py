@@ -10,36 +10,37 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nearkin.arrays import Matrix, golden_ratio_order, is_sparse
-from nearkin.search.cpu.cost_model import USUAL_K, CostModel
+from nearkin.kernels.quantizer import AXES_AT_ONCE
+from nearkin.kernels.reduced_distances import SumOfAbsolutes, SumOfSquares
+from nearkin.search.cpu.cascade import CascadeEngine
+from nearkin.search.cpu.cascade_trial import choose_stages
+from nearkin.search.cpu.cost_model import USUAL_K, CostModel, Workload
+from nearkin.search.cpu.encoding import MOST_AXES, encode_rows
 from nearkin.search.cpu.engine import Engine, Task
 from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.inverted import InvertedEngine
-from nearkin.search.cpu.quantized import CODE_FORMATS, QuantizedEngine, code_formats_for
+from nearkin.search.cpu.quantized import QuantizedEngine
 from nearkin.search.cpu.tree import BallTreeEngine, KdTreeEngine
 from nearkin.search.cpu.tree_trial import estimate_tree_work
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.metrics.user_defined import UserMetric
 from nearkin.search.query import Query
-from nearkin.search.storage import DistinctRows, SparseStorage
+from nearkin.search.storage import DistinctRows, SparseStorage, Storage
 from nearkin.search.validation import storage_dtype
 
-_CLASSES = FlatEngine, QuantizedEngine, InvertedEngine, KdTreeEngine, BallTreeEngine
+_CLASSES = FlatEngine, QuantizedEngine, CascadeEngine, InvertedEngine, KdTreeEngine, BallTreeEngine
 ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in _CLASSES}
 
 _FEW_ROWS = 512  # a flat scan of these is quick, and takes the least building
 _FEW_AXES = 4  # a tree prunes these well whatever the data
 _TRIAL_QUERIES, _MOST_TRIED_K = 12, 256  # two tiles; a trial must cost little beside the build
 _WORTH_SWITCHING = 1.2  # estimates are rough, so another engine must promise to be this much faster
+_WORTH_RESTAGING = 4  # times the queries that the stages were chosen for
+_MOST_MEMORY = 2.5  # times the data's, which a cascade on a few float32 columns would exceed
 _LEAST_BUILD_NANOSECONDS = 5e5
 _NO_TREE = np.inf  # as `tree_work`
 
-Scans: TypeAlias = tuple[str, ...]  # the names of code formats, coarsest first, and then "flat"
-
-
-class Workload(NamedTuple):
-    queries: int
-    k: int
-    threads: int
+Scans: TypeAlias = tuple[str, ...]  # the names of engines, the coarsest first and "flat" last
 
 
 class Plan(NamedTuple):
@@ -48,6 +49,7 @@ class Plan(NamedTuple):
     engine: Engine
     tree_work: float | None = None  # as the cost model takes it; None if the engine must stay
     untried_scans: Scans = ()
+    staged_for: int = 0  # the number of queries that a cascade's stages were chosen for
 
 
 def plan_index(rows: Matrix, metric: Metric, algorithm: str, threads: int) -> Plan:
@@ -83,17 +85,21 @@ def plan_index(rows: Matrix, metric: Metric, algorithm: str, threads: int) -> Pl
     return Plan(KdTreeEngine.build(distinct, metric, threads, tree_work), tree_work, scans)
 
 
-def engine_for_batch(plan: Plan, visible_rows: int, batch: Workload) -> Engine:
-    """Return the planned engine, or another that this batch alone would repay building."""
-    engine, tree_work, scans = plan
+def plan_batch(plan: Plan, visible_rows: int, batch: Workload) -> Plan:
+    """Return the same plan, or another that this batch alone would repay building."""
+    engine, tree_work, scans, staged_for = plan
     storage, metric, costs = engine.storage, engine.metric, engine.costs
     if tree_work is None or visible_rows == 0:
-        return engine
+        return plan
+    is_larger = batch.queries > _WORTH_RESTAGING * staged_for and not storage.masked
+    if is_larger and isinstance(engine, CascadeEngine):
+        plan = plan._replace(engine=_restaged(engine, batch), staged_for=batch.queries)
+        engine = plan.engine
     # To find k visible rows, a search passes as many as if it wanted proportionally more.
     passed = min(batch.k * storage.row_count // visible_rows, costs.rows)
     budget = batch.queries * engine.cost(passed) / _WORTH_SWITCHING
     if budget < _LEAST_BUILD_NANOSECONDS:
-        return engine
+        return plan
     costs = costs._replace(rows=min(visible_rows, costs.rows))
     tree_time = _tree_time(costs, tree_work, batch)
     if storage.masked:  # any engine may gain from holding only the visible rows
@@ -102,17 +108,47 @@ def engine_for_batch(plan: Plan, visible_rows: int, batch: Workload) -> Engine:
         tree_time = np.inf
     scan_time = min((_scan_time(costs, scan, batch) for scan in scans), default=np.inf)
     if min(scan_time, tree_time) >= budget:
-        return engine
+        return plan
     kept = storage.rows >= 0 if storage.masked else slice(None)
     table = storage.table()[kept]
     rows = DistinctRows(table, table.dtype, storage.rows[kept], storage.next_duplicate)
     if tree_time < scan_time:
-        return KdTreeEngine.build(rows, metric, batch.threads, tree_work)
-    return _plan_scan(rows, metric, batch, scans, tree_work).engine
+        return Plan(KdTreeEngine.build(rows, metric, batch.threads, tree_work), tree_work, scans)
+    return _plan_scan(rows, metric, batch, scans, tree_work)
+
+
+def is_worth_keeping(new: Plan, old: Plan) -> bool:
+    """Tell whether a plan that was made for one batch should serve the later ones too.
+
+    One that holds only the visible rows cannot. Keeping both would double the memory.
+    """
+    return not old.engine.storage.masked and new.engine.cost(USUAL_K) <= old.engine.cost(USUAL_K)
+
+
+def _restaged(engine: CascadeEngine, batch: Workload) -> CascadeEngine:
+    """Choose the stages again. The rows and their 16-bit codes are shared with the old engine."""
+    stages = choose_stages(engine.fine.codes, engine.costs, batch)
+    if stages.centres.shape == engine.lists.centres.shape:
+        return engine
+    built = CascadeEngine.build(engine.storage, engine.metric, engine.fine, stages, batch.threads)
+    built.measure_waste(_trial(engine.storage, batch.k))
+    return min(engine, built, key=lambda each: each.cost(batch.k))
+
+
+def _trial(storage: Storage, k: int) -> Task:
+    rows = storage.table()[-_TRIAL_QUERIES:]
+    return Task.alone(Query(rows, min(k + 1, _MOST_TRIED_K, len(storage.rows))))
 
 
 def _scans_for(metric: Metric, costs: CostModel) -> Scans:
-    return (*code_formats_for(metric, costs.axes), "flat")
+    reduced = metric.bounds.reduced
+    if costs.axes > MOST_AXES or not isinstance(reduced, SumOfSquares | SumOfAbsolutes):
+        return ("flat",)
+    row_bytes = costs.axes * metric.transform.dtype.itemsize
+    cascade_bytes = row_bytes + 3 * AXES_AT_ONCE * -(-costs.axes // AXES_AT_ONCE) + 17
+    if isinstance(reduced, SumOfSquares) and cascade_bytes <= _MOST_MEMORY * row_bytes:
+        return "cascade", "quantized", "flat"
+    return "quantized", "flat"
 
 
 def _tree_time(costs: CostModel, tree_work: float, batch: Workload) -> float:
@@ -124,8 +160,9 @@ def _tree_time(costs: CostModel, tree_work: float, batch: Workload) -> float:
 def _scan_time(costs: CostModel, scan: str, batch: Workload) -> float:
     if scan == "flat":
         return costs.scan_build(quantized=False) + batch.queries * costs.flat_query(batch.k)
-    each = costs.quantized_query(batch.k, CODE_FORMATS[scan].axis_cost)
-    return costs.scan_build(quantized=True) + batch.queries * each
+    if scan == "quantized":
+        return costs.scan_build(quantized=True) + batch.queries * costs.quantized_query(batch.k)
+    return costs.cascade_build() + batch.queries * costs.cascade_query(batch.k)
 
 
 def _plan_scan(
@@ -135,13 +172,19 @@ def _plan_scan(
     costs = CostModel.of(metric, rows.table)
     storage = rows.store(golden_ratio_order(len(rows.table)), batch.threads)
     times = {scan: _scan_time(costs, scan, batch) for scan in scans}
-    trial = Query(storage.table()[-_TRIAL_QUERIES:], min(batch.k + 1, _MOST_TRIED_K, costs.rows))
-    while times[scans[0]] < times["flat"]:
-        engine = QuantizedEngine.build(storage, metric, scans[0], batch.threads)
-        engine.measure_waste(Task.alone(trial))
-        scans = scans[1:]
+    while (best := min(scans, key=times.__getitem__)) != "flat":
+        engine: QuantizedEngine | CascadeEngine
+        if best == "cascade":
+            fine = encode_rows(storage.table(), metric, batch.threads)
+            stages = choose_stages(fine.codes, costs, batch)
+            engine = CascadeEngine.build(storage, metric, fine, stages, batch.threads)
+            del fine
+        else:
+            engine = QuantizedEngine.build(storage, metric, batch.threads)
+        engine.measure_waste(_trial(storage, batch.k))
+        scans = tuple(scan for scan in scans if scan != best)
         if batch.queries * engine.cost(batch.k) < min(times[scan] for scan in scans):
-            return Plan(engine, tree_work, scans)
+            return Plan(engine, tree_work, scans, batch.queries)
         del engine
     flat = FlatEngine.build(storage, metric, batch.threads)
     return Plan(flat, tree_work, scans if len(scans) > 1 else ())

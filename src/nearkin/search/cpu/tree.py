@@ -13,9 +13,12 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from nearkin.arrays import Array, Integers, aligned_empty, golden_ratio_order, is_sparse
+from nearkin.kernels import packet_search
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.exact import DenseRows
+from nearkin.kernels.packet_search import Packet, search_packets
 from nearkin.kernels.panels import PANEL_ROWS
+from nearkin.kernels.reduced_distances import SumOfSquares
 from nearkin.kernels.tree_bounds import BallTreeArrays, KdTreeArrays, fit_balls, fit_boxes
 from nearkin.kernels.tree_build import FAN_OUT
 from nearkin.kernels.tree_search import TraversalStack, search_tree
@@ -32,6 +35,7 @@ TreeArrays: TypeAlias = KdTreeArrays | BallTreeArrays
 
 _CACHED_BYTES = 1 << 19  # a tree this small stays in cache, in whatever order queries come
 _FEW_QUERIES = 2048  # fewer seldom share a leaf, so ordering them gains nothing
+LEAST_FOR_PACKETS = 256  # queries; fewer do not repay the working space
 _SAMPLED_PAIRS, _PAIR_GAP = 12, 2  # short runs of near queries still gain from ordering
 _BUDGET_NANOSECONDS = 2e7  # the kernel returns this often, so that Python can see Ctrl-C
 _BOX_TASK_VALUES, _BALL_TASK_VALUES = 1 << 10, 1 << 21  # each is worth waking a thread for
@@ -64,15 +68,20 @@ class TreeEngine(Engine):
     def fit_bounds(points: Array, cuts: Array, metric: Metric, threads: int) -> TreeArrays: ...
 
     def bind(self, batch: Batch, share: RowShare) -> Callable[[], int]:
-        """The result returns how many reduced distances the queries took."""
-        stack = TraversalStack.empty()
+        stack = TraversalStack.empty(len(batch.queries.destinations))
+        return self._bind_walks(batch, share, stack)
+
+    def _bind_walks(
+        self, batch: Batch, share: RowShare, stack: TraversalStack
+    ) -> Callable[[], int]:
+        """The result walks for each of the stack's queries, and counts the reduced distances."""
         from_memory = self.costs.reduced + self.costs.axes / 2 + 2
         budget = int(_BUDGET_NANOSECONDS / from_memory)
         resume = search_tree.bind(batch, self.tree, share, stack, budget)
 
         def search() -> int:
             work = resume()
-            while stack.next_query[0]:
+            while stack.progress[0]:
                 work += resume()
             return work
 
@@ -103,11 +112,16 @@ class TreeEngine(Engine):
 
     def best_order(self, query: Query) -> Integers | None:
         """Put near queries together, so that each finds the last one's leaves in cache."""
-        is_small = query.size < _FEW_QUERIES or self.tree.points.nbytes < _CACHED_BYTES
+        is_cached = self.tree.points.nbytes < _CACHED_BYTES and not self._takes_packets(query.k)
+        is_small = query.size < _FEW_QUERIES or is_cached
         if is_small or is_sparse(query.table) or self._follow_a_path(query):
             return None
+        leaf_size = 2 * packet_search.MEMBERS if self._takes_packets(query.k) else PANEL_ROWS
         identity = Transform(storage_dtype(query.table))
-        return partition(query.values(), identity, PANEL_ROWS, query.threads).order
+        return partition(query.values(), identity, leaf_size, query.threads).order
+
+    def _takes_packets(self, k: int) -> bool:
+        return False
 
     def _follow_a_path(self, query: Query) -> bool:
         """Tell whether most queries share a neighbour with the next few, as a scanner's points do.
@@ -125,6 +139,27 @@ class TreeEngine(Engine):
 class KdTreeEngine(TreeEngine):
     name = algorithm = "kd_tree"
     arrays_class = KdTreeArrays
+
+    def bind(self, batch: Batch, share: RowShare) -> Callable[[], int]:
+        """Let nearby queries share their walks. Only the others' reduced distances are counted."""
+        count, k = len(batch.queries.destinations), batch.candidates.k
+        if count < LEAST_FOR_PACKETS or share.parts > 1 or not self._takes_packets(k):
+            return super().bind(batch, share)
+        stack = TraversalStack.empty(count)
+        packets = search_packets.bind(batch, self.tree, stack, Packet.empty(self.costs.axes, k))
+
+        def search() -> int:
+            left = stack.progress[1] = packets()
+            return self._bind_walks(batch, share, stack)() if left else 0
+
+        return search
+
+    def _takes_packets(self, k: int) -> bool:
+        is_small = (
+            k <= min(packet_search.MOST_K, self.costs.rows)
+            and self.costs.axes <= packet_search.MOST_AXES
+        )
+        return is_small and isinstance(self.metric.bounds.reduced, SumOfSquares)
 
     @staticmethod
     def fit_bounds(points: Array, cuts: Array, metric: Metric, threads: int) -> KdTreeArrays:

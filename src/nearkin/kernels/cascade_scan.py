@@ -1,0 +1,197 @@
+"""The cascade: choose each query's lists, filter those in bytes, and measure the survivors.
+
+Survivors are measured on their 16-bit codes, and become candidates with the bounds that `quantizer`
+derives. A query's *reach* is its threshold as a distance between the points that the filter sees.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.arrays import Array, Integers, Longs, Singles
+from nearkin.kernels import candidates, simd
+from nearkin.kernels.arguments import Batch, Refiner, RowShare
+from nearkin.kernels.byte_codes import ByteLists
+from nearkin.kernels.byte_filter import DISTANCE, Filtering
+from nearkin.kernels.candidates import Candidates
+from nearkin.kernels.inheritance import CLOSED, NO_ENTRY, Inheritance, pass_on
+from nearkin.kernels.products import LINE_AXES, POSITION_BITS, squared_distance
+from nearkin.kernels.quantizer import Encoded, ScalarQuantizer
+from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
+from nearkin.kernels.registry import inline, kernel
+from nearkin.kernels.runtime.blocks import BoundKernel
+from nearkin.kernels.simd import read, store
+
+GIVEN_UP = -1.0  # as a reach
+
+_ENDLESS = 2.0**17  # a reach that excludes nothing
+_AHEAD, _PREFETCHED_AXES = 6, 512
+_RANKS = 1, 4  # a query's nearest list goes first, then its next three, then the others
+_HIGHEST_KEY = 2**31 - 1
+
+
+class FineRows(NamedTuple):
+    """The stored rows' 16-bit codes."""
+
+    quantizer: ScalarQuantizer
+    codes: Array  # positions x axes
+    errors: Singles  # by position, rounded up
+    rounding: float  # the largest of any point
+    projection_error: float  # how much farther apart the filter's points can be than these
+
+
+class Measuring(NamedTuple):
+    encoded: Encoded
+    reaches: Singles
+    measured: Longs  # by query: how many rows so far
+    most_refined: int  # how many rows a query may refine before it is given up
+
+
+class Probing(NamedTuple):
+    keys: Integers  # queries x lists, padded: half the squared distance to each centre
+    cutoffs: Integers  # queries x rounds: the highest key of each round, after -1
+    radii: Singles  # by list, rounded up
+
+
+def empty_probing(queries: int, radii: Singles) -> Probing:
+    keys = np.empty((queries, len(radii) + candidates.MOST_PUSHED), np.int32)
+    return Probing(keys, np.empty((queries, len(_RANKS) + 2), np.int32), radii)
+
+
+@inline
+def _set_reach(lists: Candidates, rows: FineRows, asked: Measuring, query: int) -> None:
+    state = lists.states[query]
+    reach = math.sqrt(state.threshold) / rows.quantizer.step + rows.rounding + rows.projection_error
+    reach = min(reach + read(asked.encoded.roundings, query), _ENDLESS) * (1 + 2.0**-22)
+    store(asked.reaches, query, reach if state.refined <= asked.most_refined else GIVEN_UP)
+
+
+@kernel
+def measure_survivors(
+    lists: Candidates,
+    refiner: Refiner,
+    rows: FineRows,
+    asked: Measuring,
+    members: Integers,
+    heirs: Inheritance,
+    queue: Integers,
+    count: int,
+) -> None:
+    """Push those of the queue's rows that their 16-bit codes do not exclude either."""
+    axes, kept = rows.codes.shape[1], 0
+    for at in range(count):
+        position = read(members, read(queue, 2 * at + 1))
+        simd.prefetch(rows.errors, position)
+        store(queue, 2 * kept, simd.load(queue, 2 * at, 2))
+        kept += not lists.masked or read(lists.rows, position) >= 0
+    for at in range(-_AHEAD, kept):
+        if at + _AHEAD < kept:
+            coming = read(queue, 2 * (at + _AHEAD) + 1)
+            simd.prefetch(heirs.entries, coming * heirs.entries.shape[1])
+            for axis in range(0, min(axes, _PREFETCHED_AXES), LINE_AXES):
+                simd.prefetch(rows.codes, read(members, coming) * axes + axis)
+        if at < 0:
+            continue
+        query, slot = read(queue, 2 * at), read(queue, 2 * at + 1)
+        position, reach = read(members, slot), np.float64(read(asked.reaches, query))
+        square = squared_distance(rows.codes, position, asked.encoded.codes, query)
+        store(asked.measured, query, read(asked.measured, query) + 1)
+        if len(heirs.entries) and read(heirs.reaches, slot) != CLOSED:
+            pass_on(heirs, slot, query, square, rows.projection_error)
+        if square > reach * abs(reach):
+            continue
+        distance, error = math.sqrt(square), read(rows.errors, position)
+        low = distance - min(error, rows.rounding) - read(asked.encoded.roundings, query)
+        high = distance + error + read(asked.encoded.errors, query)
+        lower, upper = max(low, 0.0) * rows.quantizer.step, high * rows.quantizer.step
+        candidates.push_row(lists, query, lower * lower, upper * upper, position)
+        if candidates.update_threshold(lists, query):
+            resolve_near_ties(lists, query, refiner)
+        _set_reach(lists, rows, asked, query)
+
+
+@inline
+def _rank_lists(centres: Array, points: Array, probing: Probing, query: int) -> None:
+    first = query * probing.keys.shape[1]
+    for number in range(len(centres)):
+        store(probing.keys, first + number, squared_distance(centres, number, points, query) >> 1)
+    probing.cutoffs[query, 0] = -1
+    for turn, rank in enumerate(_RANKS):
+        cutoff = _HIGHEST_KEY
+        if rank < len(centres):
+            cutoff = candidates.kth_lowest(probing.keys, first, len(centres), rank)
+        probing.cutoffs[query, turn + 1] = cutoff
+    probing.cutoffs[query, len(_RANKS) + 1] = _HIGHEST_KEY
+
+
+@inline
+def _choose_queries(
+    centres: Array, work: Filtering, probing: Probing, number: int, turn: int
+) -> int:
+    """List the queries whose turn it is for a list, and that can reach its ball."""
+    count = 0
+    for query in range(len(work.reaches)):
+        key, reach = probing.keys[query, number], np.float64(work.reaches[query])
+        if probing.cutoffs[query, turn] < key <= probing.cutoffs[query, turn + 1]:
+            farthest = reach + probing.radii[number]
+            if (reach >= 0 and 2.0 * key <= farthest * farthest) or len(work.heirs.entries):
+                square = squared_distance(centres, number, work.points, query)
+                work.terms[query, DISTANCE] = math.sqrt(square)
+                work.chosen[count] = query
+                count += 1
+    return count
+
+
+@inline
+def _queue_inherited(work: Filtering, query: int) -> int:
+    queued = 0
+    for entry in work.heirs.entries[work.heirs.first_slot + query]:
+        work.queue[queued, 0], work.queue[queued, 1] = query, entry & (2**POSITION_BITS - 1)
+        queued += entry != NO_ENTRY
+    return queued
+
+
+@kernel
+def scan_lists(
+    batch: Batch,
+    rows: FineRows,
+    asked: Measuring,
+    lists: ByteLists,
+    work: Filtering,
+    probing: Probing,
+    measure: BoundKernel,
+    filter_list: BoundKernel,
+    share: RowShare,
+) -> int:
+    """Search a share of each list, and count the queries given up."""
+    queries, found, refiner, _, cancelled = batch
+    for query in range(len(work.reaches)):
+        start_query(found, query, queries, query)
+        asked.measured[query] = 0
+        _set_reach(found, rows, asked, query)
+        # No lower bound exceeds the ball's size, so a query farther outside excludes nothing.
+        if not asked.encoded.errors[query] < _ENDLESS:
+            asked.reaches[query] = GIVEN_UP
+        _rank_lists(lists.centres, work.points, probing, query)
+        if len(work.heirs.entries):
+            simd.call_kernel(measure, _queue_inherited(work, query))
+    for turn in range(len(_RANKS) + 1):
+        for number in range(len(lists.centres)):
+            count = _choose_queries(lists.centres, work, probing, number, turn)
+            first = max(lists.starts[number], work.heirs.first_panel)
+            panels = lists.starts[number + 1] - first
+            start = first + panels * share.part // share.parts
+            stop = first + panels * (share.part + 1) // share.parts
+            if count and start < stop:
+                simd.call_kernel(filter_list, number, count, start, stop)
+            if simd.is_set(cancelled):
+                return 0
+    given_up = 0
+    for query in range(len(work.reaches)):
+        if asked.reaches[query] == GIVEN_UP:
+            given_up += 1
+        else:
+            finish_query(found, query, refiner)
+            _set_reach(found, rows, asked, query)
+    return given_up
