@@ -33,5 +33,5 @@ def cascade_on(storage, metric, axes=0, lists=1):
             principal_axes(np.float32(sample[np.arange(500) % len(sample)]), axes - 1)
         )
         sample = projection.apply(sample, threads=1)
-    stages = Stages(projection, fit_centres(sample, lists))
+    stages = Stages(projection, fit_centres(sample, lists, threads=1))
     return CascadeEngine.build(storage, metric, fine, stages, threads=2)

@@ -18,6 +18,7 @@ import numpy as np
 
 from nearkin.arrays import Array, Integers, Singles
 from nearkin.kernels import simd
+from nearkin.kernels.products import LINE_AXES
 from nearkin.kernels.quantizer import AXES_AT_ONCE
 from nearkin.kernels.registry import inline, kernel
 from nearkin.kernels.runtime.targets import Target
@@ -27,7 +28,7 @@ INNER_RADIUS, OUTER_RADIUS, STEP, ERROR = range(4)  # the fields that describe a
 
 _HIGHEST_ROW = 127.0
 _SECTION_AXES = 128
-_PREFETCHED_ROWS = 4
+_PREFETCHED_AXES = 128
 # A float32 sum of up to 2**12 squares in each lane is off by under 2**-11 of itself. Scaling an
 # axis is off by under 2**-15 of a step, which over 2**15 axes comes to under 2**-7.
 _ERROR_FACTOR, _ERROR_STEPS = 1 + 2.0**-11, 2.0**-7
@@ -83,7 +84,8 @@ def _axes_of(residual: Residual, first: int) -> Vector:
 
 
 @inline
-def smallest_step(residual: Residual, form: ByteFormat, highest: float) -> float:
+def extents(residual: Residual, form: ByteFormat) -> tuple[Vector, float]:
+    """Return the largest size in each lane, and the longest section's square if that matters."""
     axes = residual.points.shape[1]
     largest = splat(np.float32(1), AXES_AT_ONCE)
     longest = 0.0
@@ -94,14 +96,19 @@ def smallest_step(residual: Residual, form: ByteFormat, highest: float) -> float
             values = _axes_of(residual, axis)
             largest = simd.maximum(largest, simd.absolute(values))
             squares += values * values
-        longest = max(longest, reduce_sum(squares))
+        if form.lane_pairs == 1:
+            longest = max(longest, reduce_sum(squares))
+    return largest, longest
+
+
+@inline
+def smallest_step(largest: Vector, longest: float, form: ByteFormat, highest: float) -> float:
     return max(simd.reduce_max(largest) / highest, math.sqrt(longest) / form.longest)
 
 
 @inline
-def round_residual(residual: Residual, step: float, pairs: Array) -> tuple[float, float]:
-    """Write the codes in pairs. Return the rounded residual's squared length, and its error."""
-    scale = 1.0 / step
+def round_residual(residual: Residual, scale: float, pairs: Array) -> tuple[float, float]:
+    """Write the codes in pairs. Return the sums of their squares, and of their errors' squares."""
     squares = splat(np.int32(0), AXES_AT_ONCE)
     errors = splat(np.float32(0), AXES_AT_ONCE)
     for axis in range(0, residual.points.shape[1], AXES_AT_ONCE):
@@ -111,8 +118,22 @@ def round_residual(residual: Residual, step: float, pairs: Array) -> tuple[float
         store(pairs, axis >> 1, reinterpret(convert(codes, np.int8), np.int16))
         squares += codes * codes
         errors += (exact - rounded) * (exact - rounded)
-    error = math.sqrt(reduce_sum(errors)) * _ERROR_FACTOR + _ERROR_STEPS
-    return reduce_sum(squares) * step * step, error * step
+    return reduce_sum(squares), reduce_sum(errors)
+
+
+@inline
+def error_bound(squared_errors: float, step: float) -> float:
+    return (math.sqrt(squared_errors) * _ERROR_FACTOR + _ERROR_STEPS) * step
+
+
+@inline
+def _panel_step(lists: ByteLists, points: Array, number: int, panel: int) -> float:
+    largest, longest = splat(np.float32(1), AXES_AT_ONCE), 0.0
+    for position in lists.members[panel]:
+        if position >= 0:
+            sizes, square = extents(Residual(points, position, lists.centres, number), lists.format)
+            largest, longest = simd.maximum(largest, sizes), max(longest, square)
+    return smallest_step(largest, longest, lists.format, _HIGHEST_ROW)
 
 
 @kernel
@@ -124,28 +145,26 @@ def pack_bytes(
     width, odd = lists.members.shape[1], lists.format.lane_pairs - 1
     flip = lists.format.row_offset * 0x101
     for panel in range(span[0], span[1]):
-        size, step = 0, 0.0
-        while size < width and lists.members[panel, size] >= 0:
-            ahead = min(panel * width + size + _PREFETCHED_ROWS, lists.members.size - 1)
-            simd.prefetch(points, read(lists.members, ahead) * points.shape[1])
-            residual = Residual(points, lists.members[panel, size], lists.centres, number)
-            step = max(step, smallest_step(residual, lists.format, _HIGHEST_ROW))
-            size += 1
-        least, greatest, largest_error = np.inf, 0.0, 0.0
+        step = _panel_step(lists, points, number, panel)
+        least, greatest, most_errors = np.inf, 0.0, 0.0
         for slot in range(width):  # padding repeats the last row's codes
-            square = np.inf
-            if slot < size:
-                residual = Residual(points, lists.members[panel, slot], lists.centres, number)
-                square, error = round_residual(residual, step, pairs)
+            coming = lists.members[min(panel + 1, span[1] - 1), slot] * points.shape[1]
+            for axis in range(0, min(points.shape[1], _PREFETCHED_AXES), LINE_AXES):
+                simd.prefetch(points, coming + axis)
+            square, position = np.inf, lists.members[panel, slot]
+            if position >= 0:
+                residual = Residual(points, position, lists.centres, number)
+                squares, errors = round_residual(residual, 1 / step, pairs)
+                square, most_errors = squares * (step * step), max(most_errors, errors)
                 least, greatest = min(least, square), max(greatest, square)
-                largest_error = max(largest_error, error)
             lists.squares[panel, slot] = square
             first = panel * length * stride + (slot << odd)
             for word in range(length):
-                at = first + word * stride
-                store(lists.words, at, read(pairs, word << odd) ^ flip)
-                store(lists.words, at + odd, read(pairs, (word << odd) + odd) ^ flip)
+                if odd:
+                    store(lists.words, first + word * stride, load(pairs, 2 * word, 2) ^ flip)
+                else:
+                    store(lists.words, first + word * stride, read(pairs, word) ^ flip)
         lists.panels[INNER_RADIUS, panel] = math.sqrt(least)
         lists.panels[OUTER_RADIUS, panel] = math.sqrt(greatest)
         lists.panels[STEP, panel] = step
-        lists.panels[ERROR, panel] = largest_error
+        lists.panels[ERROR, panel] = error_bound(most_errors, step)

@@ -31,6 +31,8 @@ from nearkin.kernels.byte_codes import (
     STEP,
     ByteLists,
     Residual,
+    error_bound,
+    extents,
     round_residual,
     smallest_step,
 )
@@ -58,6 +60,7 @@ DISTANCE, QUERY_STEP, QUERY_ERROR, QUERY_SQUARE = range(4)  # the fields that de
 _SLACK = 2.0**-19
 _RING_SLACK = 2.0**-3  # radii and distances are under 2**16, where a rounding is under 2**-8
 _CACHED_BYTES = 192 << 10  # of codes, which fit a level-2 cache while every query passes over them
+_PREFETCHED_PAIRS = 2048  # ahead, for a query that has the codes to itself
 _HIGHEST_SEED = 2**31 - 1
 
 
@@ -199,7 +202,7 @@ def _keep_hits(lists: ByteLists, work: Filtering, panel: int, section: int, sums
 @inline
 def _passes(work: Filtering, member: int, panel: int, sums: Vector) -> int:
     limit = simd.byte_lanes(read(work.tile_limits, member * BLOCK_PANELS + panel))
-    return int(movemask(sums > limit) != 0) << member
+    return int(simd.any_above(sums, limit)) << member
 
 
 @dot_product_kernel
@@ -217,10 +220,10 @@ def filter_tile(lists: ByteLists, work: Filtering, first: int, start: int, membe
         needed &= needed - 1
         for section in range(lists.format.sections):
             if members == 1:  # LLVM drops the other five sums, so this is as fast as memory
-                sums = section_sums(lists, first + panel, work.tile, section)
+                sums = section_sums(lists, first + panel, work.tile, section, _PREFETCHED_PAIRS)
                 _keep_hits(lists, work, panel, section, (sums[0],))
             else:
-                sums = section_sums(lists, first + panel, work.tile, section)
+                sums = section_sums(lists, first + panel, work.tile, section, 0)
                 _keep_hits(lists, work, panel, section, sums)
 
 
@@ -315,12 +318,13 @@ def filter_list(
     """
     for query in work.chosen[:count]:
         residual = Residual(work.points, query, lists.centres, number)
-        step = smallest_step(residual, lists.format, lists.format.highest_query)
-        square, error = round_residual(residual, step, work.pairs)
+        largest, longest = extents(residual, lists.format)
+        step = smallest_step(largest, longest, lists.format, lists.format.highest_query)
+        squares, errors = round_residual(residual, 1 / step, work.pairs)
         set_query(work.codes, query, lists.format, work.pairs)
         work.terms[query, QUERY_STEP] = step
-        work.terms[query, QUERY_ERROR] = error
-        work.terms[query, QUERY_SQUARE] = square
+        work.terms[query, QUERY_ERROR] = error_bound(errors, step)
+        work.terms[query, QUERY_SQUARE] = squares * (step * step)
     most_panels = max(4, min(_CACHED_BYTES // lists.words.strides[0], BLOCK_PANELS))
     blocks = (stop - start + most_panels - 1) // most_panels
     for block in range(blocks):

@@ -65,8 +65,13 @@ def set_member(tile: Tile, member: int, queries: ByteQueries, query: int) -> Non
 
 
 @inline
-def section_sums(lists: ByteLists, panel: int, tile: Tile, section: int) -> tuple[Vector, ...]:
-    """Return each member's dot products with the panel's rows, over one section of the axes."""
+def section_sums(
+    lists: ByteLists, panel: int, tile: Tile, section: int, ahead: int
+) -> tuple[Vector, ...]:
+    """Return each member's dot products with the panel's rows, over one section of the axes.
+
+    Unless the constant `ahead` is 0, codes are prefetched that many pairs ahead.
+    """
     words = lists.format.section_axes >> lists.format.lane_pairs
     _, length, stride = lists.words.shape
     at = section * TILE_QUERIES
@@ -75,6 +80,8 @@ def section_sums(lists: ByteLists, panel: int, tile: Tile, section: int) -> tupl
     e, f = byte_lanes(read(tile.starts, at + 4)), byte_lanes(read(tile.starts, at + 5))
     for word in range(section * words, min((section + 1) * words, length)):
         rows = simd.load_as(lists.words, (panel * length + word) * stride, a)
+        if ahead:
+            simd.prefetch_as(lists.words, (panel * length + word) * stride + ahead, a)
         at = word * TILE_QUERIES
         a = add_byte_products(a, rows, byte_lanes(read(tile.words, at)))
         b = add_byte_products(b, rows, byte_lanes(read(tile.words, at + 1)))

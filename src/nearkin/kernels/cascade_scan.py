@@ -15,8 +15,8 @@ from nearkin.kernels.arguments import Batch, Refiner, RowShare
 from nearkin.kernels.byte_codes import ByteLists
 from nearkin.kernels.byte_filter import DISTANCE, Filtering
 from nearkin.kernels.candidates import Candidates
-from nearkin.kernels.inheritance import CLOSED, NO_ENTRY, Inheritance, pass_on
-from nearkin.kernels.products import LINE_AXES, POSITION_BITS, squared_distance
+from nearkin.kernels.inheritance import NO_ENTRY, SLOT_BITS, Inheritance, pass_on
+from nearkin.kernels.products import LINE_AXES, squared_distance
 from nearkin.kernels.quantizer import Encoded, ScalarQuantizer
 from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
 from nearkin.kernels.registry import inline, kernel
@@ -25,8 +25,8 @@ from nearkin.kernels.simd import read, store
 
 GIVEN_UP = -1.0  # as a reach
 
-_ENDLESS = 2.0**17  # a reach that excludes nothing
-_AHEAD, _PREFETCHED_AXES = 6, 512
+ENDLESS = 2.0**17  # a reach that excludes nothing
+_PREFETCHED_AXES = 768  # about as many cache lines as a core can wait for at once
 _RANKS = 1, 4  # a query's nearest list goes first, then its next three, then the others
 _HIGHEST_KEY = 2**31 - 1
 
@@ -36,7 +36,7 @@ class FineRows(NamedTuple):
 
     quantizer: ScalarQuantizer
     codes: Array  # positions x axes
-    errors: Singles  # by position, rounded up
+    errors: Singles  # by position, rounded up; or empty, if none exceeds the next
     rounding: float  # the largest of any point
     projection_error: float  # how much farther apart the filter's points can be than these
 
@@ -44,6 +44,7 @@ class FineRows(NamedTuple):
 class Measuring(NamedTuple):
     encoded: Encoded
     reaches: Singles
+    squares: Longs  # by place in the queue
     measured: Longs  # by query: how many rows so far
     most_refined: int  # how many rows a query may refine before it is given up
 
@@ -63,8 +64,42 @@ def empty_probing(queries: int, radii: Singles) -> Probing:
 def _set_reach(lists: Candidates, rows: FineRows, asked: Measuring, query: int) -> None:
     state = lists.states[query]
     reach = math.sqrt(state.threshold) / rows.quantizer.step + rows.rounding + rows.projection_error
-    reach = min(reach + read(asked.encoded.roundings, query), _ENDLESS) * (1 + 2.0**-22)
+    reach = min(reach + read(asked.encoded.roundings, query), ENDLESS) * (1 + 2.0**-22)
     store(asked.reaches, query, reach if state.refined <= asked.most_refined else GIVEN_UP)
+
+
+@inline
+def _measure_queue(
+    rows: FineRows, asked: Measuring, members: Integers, queue: Integers, count: int
+) -> None:
+    """Nothing here depends on an earlier row, so the fetching of several overlaps."""
+    axes = rows.codes.shape[1]
+    ahead = max(2, _PREFETCHED_AXES // max(axes, LINE_AXES))
+    for at in range(-ahead, count):
+        if at + ahead < count:
+            coming = read(members, read(queue, 2 * (at + ahead) + 1))
+            for axis in range(0, min(axes, _PREFETCHED_AXES), LINE_AXES):
+                simd.prefetch(rows.codes, coming * axes + axis)
+        if at >= 0:
+            query, position = read(queue, 2 * at), read(members, read(queue, 2 * at + 1))
+            store(
+                asked.squares,
+                at,
+                squared_distance(rows.codes, position, asked.encoded.codes, query),
+            )
+            store(asked.measured, query, read(asked.measured, query) + 1)
+
+
+@inline
+def _push(
+    lists: Candidates, rows: FineRows, asked: Measuring, query: int, position: int, square: int
+) -> None:
+    error = read(rows.errors, position) if len(rows.errors) else rows.rounding
+    distance = math.sqrt(square)
+    low = distance - min(error, rows.rounding) - read(asked.encoded.roundings, query)
+    high = distance + error + read(asked.encoded.errors, query)
+    lower, upper = max(low, 0.0) * rows.quantizer.step, high * rows.quantizer.step
+    candidates.push_row(lists, query, lower * lower, upper * upper, position)
 
 
 @kernel
@@ -79,36 +114,29 @@ def measure_survivors(
     count: int,
 ) -> None:
     """Push those of the queue's rows that their 16-bit codes do not exclude either."""
-    axes, kept = rows.codes.shape[1], 0
+    kept = 0
     for at in range(count):
         position = read(members, read(queue, 2 * at + 1))
-        simd.prefetch(rows.errors, position)
+        simd.prefetch(rows.codes, position * rows.codes.shape[1])
         store(queue, 2 * kept, simd.load(queue, 2 * at, 2))
         kept += not lists.masked or read(lists.rows, position) >= 0
-    for at in range(-_AHEAD, kept):
-        if at + _AHEAD < kept:
-            coming = read(queue, 2 * (at + _AHEAD) + 1)
-            simd.prefetch(heirs.entries, coming * heirs.entries.shape[1])
-            for axis in range(0, min(axes, _PREFETCHED_AXES), LINE_AXES):
-                simd.prefetch(rows.codes, read(members, coming) * axes + axis)
-        if at < 0:
-            continue
-        query, slot = read(queue, 2 * at), read(queue, 2 * at + 1)
-        position, reach = read(members, slot), np.float64(read(asked.reaches, query))
-        square = squared_distance(rows.codes, position, asked.encoded.codes, query)
-        store(asked.measured, query, read(asked.measured, query) + 1)
-        if len(heirs.entries) and read(heirs.reaches, slot) != CLOSED:
+    _measure_queue(rows, asked, members, queue, kept)
+    for at in range(kept):
+        query, slot, square = read(queue, 2 * at), read(queue, 2 * at + 1), read(asked.squares, at)
+        if len(heirs.entries):
+            simd.prefetch(
+                heirs.entries, read(queue, 2 * min(at + 4, kept - 1) + 1) * heirs.entries.shape[1]
+            )
             pass_on(heirs, slot, query, square, rows.projection_error)
-        if square > reach * abs(reach):
-            continue
-        distance, error = math.sqrt(square), read(rows.errors, position)
-        low = distance - min(error, rows.rounding) - read(asked.encoded.roundings, query)
-        high = distance + error + read(asked.encoded.errors, query)
-        lower, upper = max(low, 0.0) * rows.quantizer.step, high * rows.quantizer.step
-        candidates.push_row(lists, query, lower * lower, upper * upper, position)
-        if candidates.update_threshold(lists, query):
-            resolve_near_ties(lists, query, refiner)
-        _set_reach(lists, rows, asked, query)
+        reach = np.float64(read(asked.reaches, query))
+        if square <= reach * abs(reach):
+            _push(lists, rows, asked, query, read(members, slot), square)
+            threshold = lists.states[query].threshold
+            is_crowded = candidates.update_threshold(lists, query)
+            if is_crowded:
+                resolve_near_ties(lists, query, refiner)
+            if is_crowded or lists.states[query].threshold < threshold:
+                _set_reach(lists, rows, asked, query)
 
 
 @inline
@@ -147,7 +175,7 @@ def _choose_queries(
 def _queue_inherited(work: Filtering, query: int) -> int:
     queued = 0
     for entry in work.heirs.entries[work.heirs.first_slot + query]:
-        work.queue[queued, 0], work.queue[queued, 1] = query, entry & (2**POSITION_BITS - 1)
+        work.queue[queued, 0], work.queue[queued, 1] = query, entry & (2**SLOT_BITS - 1)
         queued += entry != NO_ENTRY
     return queued
 
@@ -171,7 +199,7 @@ def scan_lists(
         asked.measured[query] = 0
         _set_reach(found, rows, asked, query)
         # No lower bound exceeds the ball's size, so a query farther outside excludes nothing.
-        if not asked.encoded.errors[query] < _ENDLESS:
+        if not asked.encoded.errors[query] < ENDLESS:
             asked.reaches[query] = GIVEN_UP
         _rank_lists(lists.centres, work.points, probing, query)
         if len(work.heirs.entries):

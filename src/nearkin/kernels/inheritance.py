@@ -13,10 +13,10 @@ import numpy as np
 
 from nearkin.arrays import Longs, Singles
 from nearkin.kernels import simd
-from nearkin.kernels.products import POSITION_BITS
 from nearkin.kernels.registry import inline
 from nearkin.kernels.simd import read, store
 
+SLOT_BITS = 31
 NO_ENTRY = 2**63 - 1
 CLOSED = -1.0  # as a reach: the row's turn has come, and it takes no more
 
@@ -38,7 +38,10 @@ NO_INHERITANCE = Inheritance(
 def pass_on(heirs: Inheritance, slot: int, query: int, square: int, margin: float) -> None:
     """Offer a query to the row at `slot`, whose reach is then its highest entry plus `margin`."""
     count, width = heirs.entries.shape[1], heirs.reaches.shape[1]
-    entry = (square << POSITION_BITS) | (heirs.first_slot + query)
+    reach = np.float64(read(heirs.reaches, slot))
+    if square > reach * abs(reach):
+        return
+    entry = (square << SLOT_BITS) | (heirs.first_slot + query)
     while True:
         place, highest, second = 0, -1, -1
         for at in range(slot * count, (slot + 1) * count):
@@ -49,8 +52,8 @@ def pass_on(heirs: Inheritance, slot: int, query: int, square: int, margin: floa
             return
         if simd.compare_and_swap(heirs.entries, place, highest, entry):
             break
-    reach = math.sqrt(max(second, entry) >> POSITION_BITS) + margin
-    store(heirs.reaches, slot, reach * (1 + 2.0**-22))
+    shorter = math.sqrt(max(second, entry) >> SLOT_BITS) + margin
+    store(heirs.reaches, slot, shorter * (1 + 2.0**-22))
     longest = simd.splat(np.float32(CLOSED), 16)
     for at in range(slot & -width, (slot & -width) + width, 16):
         longest = simd.maximum(longest, simd.load(heirs.reaches, at, 16))

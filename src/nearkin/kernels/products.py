@@ -5,7 +5,7 @@ the calling thread.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from nearkin.kernels.simd import add_short_products, convert, load, reinterpret,
 # Within these, two codes differ by less than 2**15 on any axis, and by less than 2**16 in all.
 HIGHEST_CODE, LONGEST_CODE = 2.0**14 - 1, 32_000.0
 LINE_AXES = 32  # in a cache line
-POSITION_BITS, DISTANCE_BITS = 31, 18  # of a ring key
 
 
 class Factors(NamedTuple):
@@ -31,7 +30,7 @@ class Factors(NamedTuple):
 
 
 @inline
-def squared_distance(left: Array, one: int, right: Array, other: int) -> int:
+def squared_distance(left: Array, one: int, right: Array, other: int) -> Any:
     """Return the exact squared distance between two 16-bit codes. It fits in 32 unsigned bits."""
     axes = left.shape[1]
     whole = axes & -LINE_AXES
@@ -41,12 +40,12 @@ def squared_distance(left: Array, one: int, right: Array, other: int) -> int:
             right, other * axes + axis, LINE_AXES
         )
         wide = add_short_products(wide, reinterpret(gaps, np.int32), reinterpret(gaps, np.int32))
-    narrow = simd.splat(np.int32(0), 4)
+    total = np.int64(simd.reduce_sum(wide))
     for axis in range(whole, axes, AXES_AT_ONCE):
         last = load(left, one * axes + axis, AXES_AT_ONCE)
         words = reinterpret(last - load(right, other * axes + axis, AXES_AT_ONCE), np.int32)
-        narrow = add_short_products(narrow, words, words)
-    return (np.int64(simd.reduce_sum(wide)) + simd.reduce_sum(narrow)) & 0xFFFFFFFF
+        total += simd.reduce_sum(add_short_products(simd.splat(np.int32(0), 4), words, words))
+    return total & 0xFFFFFFFF
 
 
 @dot_product_kernel
@@ -83,12 +82,19 @@ def finish_projection(
 
 
 @kernel
-def ring_keys(points: Array, centres: Array, first: int, keys: Longs) -> None:
-    """Turn the list numbers of the points from `first` on into keys that sort them into rings.
+def distances_to_centres(points: Array, centres: Array, numbers: Longs, distances: Array) -> None:
+    """Write each point's distance to the centre that `numbers` gives it, rounded down."""
+    for point in range(len(points)):
+        square = squared_distance(points, point, centres, numbers[point])
+        distances[point] = np.int64(math.sqrt(square))
 
-    A key holds the number, then four times the distance to the list's centre, then the position.
-    """
-    for at in range(len(keys)):
-        distance = math.sqrt(squared_distance(points, first + at, centres, keys[at]))
-        ring = (keys[at] << DISTANCE_BITS) | np.int64(4 * distance)
-        keys[at] = (ring << POSITION_BITS) | (first + at)
+
+@kernel
+def sum_by_list(points: Array, numbers: Longs, sums: Longs) -> None:
+    """Add each point to the row of `sums` that `numbers` gives it."""
+    axes = points.shape[1]
+    for point in range(len(points)):
+        for axis in range(0, axes, AXES_AT_ONCE):
+            at = numbers[point] * axes + axis
+            values = convert(load(points, point * axes + axis, AXES_AT_ONCE), np.int64)
+            store(sums, at, load(sums, at, AXES_AT_ONCE) + values)

@@ -110,6 +110,11 @@ def any_lane(mask: Vector) -> bool:
     return bool(np.any(mask))
 
 
+def any_above(integers: Vector, limit: Vector) -> bool:
+    """Tell whether any lane exceeds a limit that is the same in all. It takes one comparison."""
+    return bool(np.any(integers > limit))
+
+
 def movemask(mask: Vector) -> int:
     """Pack a mask of up to 64 lanes into an integer, lane 0 in the lowest bit."""
     return int((mask << np.arange(len(mask))).sum())
@@ -172,6 +177,10 @@ def gather_transposed(array: Array, offsets: Vector, shift: int) -> Vector:
 
 def prefetch(array: Array, offset: int) -> None:
     """Start fetching the cache line at `offset`, which may lie outside the array."""
+
+
+def prefetch_as(array: Array, offset: int, like: Vector) -> None:
+    """Start fetching all that `load_as` would read."""
 
 
 def is_set(flag: Array) -> bool:

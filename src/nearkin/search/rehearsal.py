@@ -17,6 +17,7 @@ from nearkin.search.cpu.cascade_trial import Stages
 from nearkin.search.cpu.encoding import encode_rows
 from nearkin.search.cpu.engine import Engine, Task
 from nearkin.search.cpu.flat import FlatEngine
+from nearkin.search.cpu.kmeans import fit_centres
 from nearkin.search.cpu.projection import Projection
 from nearkin.search.cpu.quantized import QuantizedEngine
 from nearkin.search.cpu.tree import LEAST_FOR_PACKETS
@@ -66,5 +67,7 @@ def _scans(rows: Array, given: Any, params: dict[str, Any]) -> Iterator[Engine]:
     if isinstance(metric.bounds.reduced, SumOfSquares):
         fine = encode_rows(storage.table(), metric, threads=1)
         projection = Projection.onto(np.eye(7, fine.codes.shape[1]))
-        stages = Stages(projection, projection.apply(fine.codes[:2], threads=1))
+        stages = Stages(
+            projection, fit_centres(projection.apply(fine.codes, threads=1), 2, threads=1)
+        )
         yield CascadeEngine.build(storage, metric, fine, stages, threads=1)

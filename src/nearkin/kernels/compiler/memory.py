@@ -18,6 +18,8 @@ from nearkin.kernels.compiler.vectors import INT32, INT64, POINTER, Call, Value,
 from nearkin.kernels.runtime.blocks import FAILED
 from nearkin.kernels.runtime.store import BOUNDS_CHECKED
 
+_CACHE_LINE_BITS = 512
+
 
 def _element(call: Call) -> Any:
     """Return the LLVM type of the first argument's elements."""
@@ -131,6 +133,13 @@ def _prefetch(call: Call, array: Value, offset: Value) -> None:
     pointer = _pointer(call, array, call.as_int64(1, offset), 0)
     hints = map(INT32, (0, 3, 1))  # for reading; keep in every cache; data, not code
     vectors.call_external(call.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *hints)
+
+
+@lowers(simd.prefetch_as, lambda *_: types.void)
+def _prefetch_as(call: Call, array: Value, offset: Value, _like: Value) -> None:
+    kind, _, like = call.signature.args
+    for bit in range(0, like.count * like.dtype.bitwidth, _CACHE_LINE_BITS):
+        _prefetch(call, array, call.builder.add(offset, INT64(bit // kind.dtype.bitwidth)))
 
 
 @lowers(simd.is_set, lambda _: types.boolean)

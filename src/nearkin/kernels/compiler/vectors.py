@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 from llvmlite import ir
@@ -12,6 +12,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 from nearkin.kernels import simd
+from nearkin.kernels.compiler.frontend import OPTIONS
 
 NumbaType: TypeAlias = Any
 Value: TypeAlias = Any  # an LLVM value
@@ -169,6 +170,7 @@ for _operation, _names in {
     operator.truediv: ("fdiv", "sdiv"),
     operator.and_: ("", "and_"),
     operator.or_: ("", "or_"),
+    operator.xor: ("", "xor"),
     operator.lshift: ("", "shl"),
     operator.rshift: ("", "lshr"),
 }.items():
@@ -245,6 +247,21 @@ def _reduce(combine: Callable[..., Value], call: Call, vector: Value) -> Value:
         upper = shuffle(call.builder, vector, vector, range(half, 2 * half))
         vector = combine(call.builder, floats, lower, upper)
     return call.builder.extract_element(vector, INT32(0))
+
+
+@lowers(simd.any_above, lambda *_: types.boolean)
+def _any_above(call: Call, vector: Value, limit: Value) -> Value:
+    builder, lanes = (
+        call.builder,
+        OPTIONS.get().target.register_bytes * 8 // vector.type.element.width,
+    )
+    pieces = [
+        shuffle(builder, vector, vector, range(at, at + lanes))
+        for at in range(0, vector.type.count, lanes)
+    ]
+    highest = reduce(partial(_pick, ">", builder, False), pieces)
+    above = builder.icmp_signed(">", highest, shuffle(builder, limit, limit, range(lanes)))
+    return cgutils.is_true(builder, movemask(call, above))
 
 
 def _elementwise(name: str, call: Call, *values: Value) -> Value:

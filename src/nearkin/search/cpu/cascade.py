@@ -27,7 +27,7 @@ from nearkin.kernels.inheritance import NO_INHERITANCE, Inheritance
 from nearkin.kernels.quantized_scan import TILE_QUERIES
 from nearkin.kernels.quantizer import ScalarQuantizer, encode
 from nearkin.kernels.registry import processor
-from nearkin.search.cpu.byte_lists import build_lists, list_radii, positions_in, sort_into_rings
+from nearkin.search.cpu.byte_lists import build_lists, list_radii, sort_into_rings
 from nearkin.search.cpu.cascade_trial import Stages
 from nearkin.search.cpu.cost_model import USUAL_K
 from nearkin.search.cpu.encoding import empty_codes, encode_points
@@ -105,7 +105,13 @@ class CascadeEngine(Engine):
             steps.append(self.projection.bind(encoded.codes, points))
         work = byte_filter.empty_filtering(lists, points, heirs, found.k, batch.cancelled)
         most_refined = self.costs.most_refined(len(fine.codes) // share.parts, found.k)
-        asked = Measuring(encoded, work.reaches, np.empty(count, np.int64), most_refined)
+        asked = Measuring(
+            encoded,
+            work.reaches,
+            np.empty(len(work.queue), np.int64),
+            np.empty(count, np.int64),
+            most_refined,
+        )
         measure = cascade_scan.measure_survivors.bind(
             found, batch.refiner, fine, asked, lists.members, heirs, work.queue
         )
@@ -157,8 +163,8 @@ class CascadeEngine(Engine):
 
         codes = encode_points(points_of, query.size, self.fine.quantizer, query.threads).codes
         points = codes if self.projection is None else self.projection.apply(codes, query.threads)
-        keys = sort_into_rings(points, self.lists.centres, query.threads)
-        return positions_in(keys).astype(np.int32)
+        order, _ = sort_into_rings(points, self.lists.centres, query.threads)
+        return order.astype(np.int32)
 
     def to_arrays(self) -> dict[str, Any]:
         return {

@@ -15,6 +15,8 @@ from nearkin.search.metrics.metric import Metric
 
 USUAL_K = 10
 _PYTHON_CALL = 3000.0
+# Integer products, by a register's bytes. Some processors take 64 in two halves, and some at once.
+_BYTE_TIME = {16: 2.0, 32: 1.0, 64: 0.8}
 
 
 class Workload(NamedTuple):
@@ -53,14 +55,14 @@ class CostModel(NamedTuple):
         return self.rows * self.reduced + pushing + self.refining(k)
 
     def quantized_query(self, k: int) -> float:
-        scoring = self.rows * (0.06 + 0.0072 * self.axes) * _registers_per_64_bytes()
+        scoring = self.rows * (0.12 + 0.0125 * self.axes) * _BYTE_TIME[processor().register_bytes]
         pushing = 500 + 50 * k * (1 + math.log1p(scoring / (100 * k)))
         seeding = min(scoring, 200 * k)
         return self.axes + scoring + seeding + pushing + self.refining(k)
 
     def filtering(self, axes: int) -> float:
         """One row's share of a tile of bytes."""
-        return (0.04 + 0.003 * axes) * _registers_per_64_bytes()
+        return (0.08 + 0.006 * axes) * _BYTE_TIME[processor().register_bytes]
 
     def measuring(self) -> float:
         """Fetching a row that the bytes did not exclude, and measuring it in 16 bits."""
@@ -68,7 +70,7 @@ class CostModel(NamedTuple):
 
     def projecting(self, axes: int) -> float:
         """One 16-bit code's products with `axes` others."""
-        return axes * (0.3 + 0.0055 * self.axes * _registers_per_64_bytes())
+        return axes * (0.3 + 0.011 * self.axes * _BYTE_TIME[processor().register_bytes])
 
     def probing(self, lists: int, axes: int, share: float) -> float:
         """Ranking the lists, and rounding the query's residual for each that it visits."""
@@ -81,6 +83,10 @@ class CostModel(NamedTuple):
         measuring = min(passing * k, self.rows) * self.measuring()
         pushing = 600 + 25 * k * (1 + math.log1p(self.rows / 2000))
         return 2 * self.axes + filtering + measuring + pushing + self.refining(k)
+
+    def passing_on(self, entries: int) -> float:
+        """Keeping a row's nearest `entries` in a self-join, as they come in no useful order."""
+        return entries * math.log1p(self.rows / entries) * (2 * entries + 20 + self.measuring() / 2)
 
     def cascade_build(self) -> float:
         return 1e6 + self.rows * (60 + 2.5 * self.axes)

@@ -74,4 +74,6 @@ def encode_points(
         return float(encoded.roundings.max())
 
     roundings = run_tasks(fill, block_slices(count, 2 * BLOCK_VALUES // codes.shape[1]), threads)
-    return FineRows(quantizer, codes, errors, largest_rounding(roundings), 0.0)
+    rounding = largest_rounding(roundings)
+    is_clipped = bool((errors > np.float64(rounding)).any())
+    return FineRows(quantizer, codes, errors if is_clipped else errors[:0].copy(), rounding, 0.0)

@@ -6,6 +6,7 @@ The arithmetic is exact and the start is fixed, so a build repeats.
 import numpy as np
 
 from nearkin.arrays import Array, Longs
+from nearkin.kernels.products import sum_by_list
 from nearkin.parallel import block_slices, run_tasks
 from nearkin.search.cpu.factors import make_factors, products_with, squared_lengths
 from nearkin.search.storage import BLOCK_VALUES
@@ -14,16 +15,17 @@ SAMPLED_PER_LIST = 32
 _ITERATIONS = 3  # more hardly tighten the lists
 
 
-def fit_centres(sample: Array, count: int) -> Array:
+def fit_centres(sample: Array, count: int, threads: int) -> Array:
     """Return at most `count` centres, starting from the first points of a well-mixed sample."""
     centres = sample[:count]
     for _ in range(_ITERATIONS):
-        numbers = nearest_centres(sample, centres, threads=1)
-        sizes = np.bincount(numbers)
-        sizes = sizes[sizes > 0]
-        grouped = np.split(sample[np.argsort(numbers)], np.cumsum(sizes)[:-1])
-        sums = np.array([members.sum(axis=0, dtype=np.int64) for members in grouped])
-        centres = np.rint(sums / sizes[:, None]).astype(np.int16)
+        numbers = nearest_centres(sample, centres, threads)
+        sizes, sums = (
+            np.bincount(numbers, minlength=len(centres)),
+            np.zeros(centres.shape, np.int64),
+        )
+        sum_by_list(sample, numbers, sums)
+        centres = np.rint(sums[sizes > 0] / sizes[sizes > 0, None]).astype(np.int16)
     return centres
 
 

@@ -88,7 +88,7 @@ def principal_axes(sample: Array, count: int) -> Floats:
     Where they are few beside the columns, two steps of subspace iteration from some of the rows
     find them (Halko, Martinsson and Tropp, "Finding Structure with Randomness", 2011).
     """
-    if sample.shape[1] <= 2 * count:
+    if sample.shape[1] <= 1.5 * count:
         _, vectors = np.linalg.eigh((sample.T @ sample).astype(np.float64))
         return vectors[:, ::-1][:, :count].T
     axes = sample[:count]
