@@ -9,7 +9,8 @@ demo: .venv/.base
 
 test: .venv/.test
 	$(BIN)/pytest -q -n auto -W error
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto -W error tests/search/test_contract.py -k "not gpu"
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto -W error tests/search/test_contract.py \
+		tests/search/test_margins.py -k "not gpu"
 
 test-gpu: .venv/.test .venv/.gpu
 	$(BIN)/pytest -q -n auto -W error --require-gpu -k gpu tests/gpu tests/search

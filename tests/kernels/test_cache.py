@@ -192,10 +192,9 @@ def test_a_scan_compiles_once_and_nothing_of_a_tree(tmp_path):
     code = """
         from inspecting import backend_of
         X = rng.normal(size=(100_000, 32))
-        X[::2] /= 100  # too close together for 8-bit codes, which are tried first if there is VNNI
-        print(backend_of(nearkin.Index(X)).engine.format_name)
+        print(backend_of(nearkin.Index(X)).engine.name)
     """
-    assert run(tmp_path, code=code) == "int16"
+    assert run(tmp_path, code=code) == "cascade"
     kernels = [path.name.partition("-")[0] for path in tmp_path.rglob("*.bin")]
-    assert kernels.count("quantized_scan.scan_codes") == 1
-    assert not [name for name in kernels if name.startswith(("tree", "flat"))]
+    assert kernels.count("byte_filter.filter_tile") == 1
+    assert not [name for name in kernels if name.startswith(("tree", "flat", "quantized_scan"))]

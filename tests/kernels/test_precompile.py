@@ -81,8 +81,13 @@ def test_every_kernel_emits_for_arm64():
         variants = precompile.find_variants(metrics, np.float32)
         machines = {name: [] for name in KERNELS}
         for name, signature in variants:
-            code = Request(KERNELS[name], signature, TARGETS["arm64"]).code()
-            machines[name].append(int.from_bytes(code[18:20], "little"))
+            for target in "arm64", "arm64-dotprod":
+                code = Request(KERNELS[name], signature, TARGETS[target]).code()
+                machines[name].append(int.from_bytes(code[18:20], "little"))
+                if name.endswith("filter_tile"):  # these bits of an instruction spell `sdot`
+                    text = np.frombuffer(code[: len(code) & -4], "<u4")
+                    sdots = (text & 0xFFE0FC00 == 0x4E809400) | (text & 0xFFC0F400 == 0x4F80E000)
+                    assert (sdots.sum() >= 24) == (target == "arm64-dotprod")
         print(json.dumps(machines))
     """
     machines = json.loads(python(code))

@@ -1,5 +1,7 @@
 """The planner follows the data's shape, and quantized scans know when they are beaten."""
 
+import pickle
+
 import numpy as np
 import pytest
 from inspecting import backend_of, engine_for
@@ -12,7 +14,8 @@ from nearkin.kernels.runtime.targets import TARGETS
 from nearkin.kernels.simd import load, store
 from nearkin.kernels.tree_build import MAX_DEPTH
 from nearkin.search import index_from_contents, index_to_contents
-from nearkin.search.cpu import quantized
+from nearkin.search.cpu import byte_lists, cascade, quantized, self_join
+from nearkin.search.cpu.cascade import CascadeEngine
 from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.partition import partition
 from nearkin.search.cpu.quantized import QuantizedEngine
@@ -58,7 +61,7 @@ def test_a_batch_that_repays_it_gets_codes(rng):
     X, Q = rng.normal(size=(400, 300)), rng.normal(size=(5000, 300))
     index = Index(X)
     assert isinstance(engine_for(backend_of(index), 10, k=1), FlatEngine)
-    assert isinstance(engine_for(backend_of(index), len(Q), k=1), QuantizedEngine)
+    assert isinstance(engine_for(backend_of(index), len(Q), k=1), CascadeEngine | QuantizedEngine)
     assert_nearest([each[:20] for each in index.query(Q, 1)], ranked(X, Q[:20]))
 
 
@@ -67,7 +70,7 @@ def test_heavy_tails_in_many_columns_keep_their_codes(rng):
     table[-1] *= 1e3  # beyond the ball in most columns at once
     X, Q = table[10:], np.r_[table[:10], table[-1:] * 0.9, table[:2] * 50]
     index = Index(X)
-    assert isinstance(backend_of(index).engine, QuantizedEngine)
+    assert isinstance(backend_of(index).engine, CascadeEngine | QuantizedEngine)
     assert_nearest(index.query(Q, 5), ranked(X, Q))
 
 
@@ -76,32 +79,102 @@ def test_near_duplicates_get_no_codes(rng):
     assert isinstance(backend_of(Index(X, algorithm="brute")).engine, FlatEngine)
 
 
+@pytest.mark.parametrize(("metric", "module"), [("euclidean", cascade), ("manhattan", quantized)])
 def test_one_outlier_leaves_the_codes_sharp_and_only_far_queries_take_the_flat_scan(
-    rng, monkeypatch
+    rng, monkeypatch, metric, module
 ):
     X, Q = rng.normal(size=(20_000, 30)), rng.normal(size=(50, 30))
     X[0], Q[[3, 17]] = 1e12, 1e6 * Q[[3, 17]]
-    handed, scan = [], quantized.scan_without_panels
+    handed, scan = [], module.scan_without_panels
 
     def spy(engine, batch, chosen, start, stop):
         handed.extend(batch.queries.destinations[chosen])
         scan(engine, batch, chosen, start, stop)
 
-    monkeypatch.setattr(quantized, "scan_without_panels", spy)
-    assert_nearest(Index(X, algorithm="brute", n_jobs=1).query(Q, 5), ranked(X, Q))
+    monkeypatch.setattr(module, "scan_without_panels", spy)
+    assert_nearest(Index(X, metric, "brute", n_jobs=1).query(Q, 5), ranked(X, Q, metric))
     assert handed == [3, 17]
 
 
-def test_codes_from_another_kind_of_processor_are_made_again(rng, monkeypatch):
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_codes_from_another_kind_of_processor_are_made_again(rng, monkeypatch, metric):
     X, Q = rng.normal(size=(20_000, 30)), rng.normal(size=(9, 30))
-    other = TARGETS["x86-64-v3" if processor().register_bytes == 64 else "x86-64-v4"]
+    other = TARGETS["x86-64-v3" if processor().register_bytes == 64 else "x86-64-v4-vnni"]
     with monkeypatch.context() as patch:
-        patch.setattr(quantized, "processor", lambda: other)
-        patch.setattr(QuantizedEngine, "measure_waste", lambda *_: None)
-        contents = index_to_contents(Index(X, algorithm="brute"), with_engine=True)
+        for module in quantized, byte_lists:
+            patch.setattr(module, "processor", lambda: other)
+        for engine in QuantizedEngine, CascadeEngine:
+            patch.setattr(engine, "measure_waste", lambda *_: None)
+        contents = index_to_contents(Index(X, metric, "brute"), with_engine=True)
     index = index_from_contents(contents)
-    assert backend_of(index).engine.codes.biases[0].nbytes == processor().tile_bytes
-    assert_nearest(index.query(Q, 5), ranked(X, Q))
+    engine = backend_of(index).engine
+    if metric == "manhattan":
+        assert engine.codes.biases[0].nbytes == processor().tile_bytes
+    else:
+        assert engine.lists.members.shape[1] == processor().byte_panel_rows
+    assert_nearest(index.query(Q, 5), ranked(X, Q, metric))
+
+
+def sheet_in_noise(rng, rows, rank, columns):
+    sheet = rng.normal(size=(rows, rank)) @ rng.normal(size=(rank, columns)) / rank**0.5
+    return np.float32(sheet + 0.05 * rng.normal(size=sheet.shape))
+
+
+def stages_of(X):
+    engine = backend_of(Index(X, algorithm="brute", n_jobs=1)).engine
+    return engine.projection is not None, len(engine.lists.centres) > 1
+
+
+def test_each_stage_is_taken_only_on_data_that_has_its_structure(rng):
+    noise = rng.standard_normal((40_000, 128), np.float32)
+    assert stages_of(noise) == (False, False)
+    assert stages_of(sheet_in_noise(rng, 40_000, 20, 128))[0]
+    assert stages_of(noise + 5 * noise[rng.integers(0, 150, 40_000)]) == (False, True)
+
+
+def test_a_stage_that_only_a_large_batch_repays_is_built_for_it_and_kept(rng):
+    table = sheet_in_noise(rng, 43_000, 12, 400)
+    X, Q = table[:3000], table[3000:]
+    index = Index(X, algorithm="brute", n_jobs=2)
+    plain = backend_of(index).engine
+    assert plain.projection is None
+    found = index.query(Q, 3)
+    assert_nearest((found[0][:20], found[1][:20]), ranked(X, Q[:20]))
+    kept = backend_of(index).engine
+    assert kept.projection is not None
+    assert kept.fine.codes is plain.fine.codes
+    index.query(Q, 3)
+    assert backend_of(index).engine is kept
+
+
+def test_an_engine_is_kept_only_if_it_holds_every_row(rng):
+    X, Q = rng.normal(size=(500, 2)), rng.normal(size=(100_000, 2))
+    index = Index(X)
+    index.query(Q, 1, allowed=np.arange(500) > 9)
+    assert isinstance(backend_of(index).engine, FlatEngine)
+    index.query(Q, 1)
+    assert isinstance(backend_of(index).engine, KdTreeEngine)
+    assert_nearest(index.query(X, 2), ranked(X, X))
+
+
+def test_a_large_self_query_filters_each_pair_once(rng, monkeypatch):
+    X = rng.standard_normal((30_000, 256), np.float32)
+    index, scans, bind = Index(X), [], CascadeEngine.bind_scan
+    engine = backend_of(index).engine
+    monkeypatch.setattr(CascadeEngine, "bind_scan", lambda *a: scans.append(bind(*a)) or scans[-1])
+    distances, rows = index.query(None, 3)
+    assert self_join.pays(engine, 4)
+    assert sum(scan.work.scanned[0] for scan in scans) < 0.55 * len(X) * len(engine.lists.members)
+    expected = ranked(X, X[:10])
+    assert_nearest((distances[:10], rows[:10]), (expected[0][:, 1:], expected[1][:, 1:]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("columns", [5, 9, 12, 17, 100])
+def test_a_scan_stays_within_two_and_a_half_times_the_data(rng, columns, dtype):
+    X = rng.standard_normal((30_000, columns), dtype)
+    contents = index_to_contents(Index(X, algorithm="brute"), with_engine=True)
+    assert len(pickle.dumps(contents)) <= 2.5 * X.nbytes
 
 
 @pytest.mark.parametrize(
