@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from inspecting import backend_of, cascade_on
@@ -95,6 +95,10 @@ def test_the_farthest_codes_are_measured_without_wrapping(axes):
 
 
 @settings(max_examples=40)
+@example(
+    axes=np.eye(7, 16),
+    codes=np.int16(np.tril(np.ones((7, 16))) * [[1], [-2], [3], [5], [1], [2], [1]]),
+)
 @given(
     axes=arrays(float, (7, 16), elements=st.floats(-1, 1)),
     codes=arrays(np.int16, (12, 16), elements=st.integers(-8000, 8000)),
@@ -124,7 +128,7 @@ def joinable_tables(rng):
 def test_a_self_join_loses_no_neighbour(cascade, rng, monkeypatch, metric, axes):
     monkeypatch.setattr(self_join, "pays", lambda *_: True)
     monkeypatch.setattr(self_join, "_MOST_LEFT", 1)
-    monkeypatch.setattr("nearkin.search.cpu.engine._MOST_QUERIES", 40)
+    monkeypatch.setattr("nearkin.search.cpu.cascade.CascadeEngine.most_queries", 40)
     for X in joinable_tables(rng):
         index, expected = cascade(X, axes, 1, metric, n_jobs=3), ranked(X, None, metric)
         for k in 1, 10, 40:
@@ -203,3 +207,13 @@ def test_packets_on_any_table(packets, data):
     Q = data.draw(arrays(float, (11, columns), elements=values))
     k = data.draw(st.integers(1, len(X)))
     assert_nearest(packets(X).query(Q, k), ranked(X, Q))
+
+
+def test_packets_are_given_up_where_queries_share_no_leaves(packets, rng):
+    X = rng.random((200_000, 3))
+    index = packets(X, n_jobs=1)
+    index.query(rng.random((2000, 3)), 5)
+    assert sum(packets.answered) < 200
+    packets.answered.clear()
+    index.query(X[np.linalg.norm(X - 0.5, axis=1) < 0.2], 5)
+    assert sum(packets.answered) > 6000

@@ -16,6 +16,9 @@ from nearkin.kernels.tree_build import MAX_DEPTH
 from nearkin.search import index_from_contents, index_to_contents
 from nearkin.search.cpu import byte_lists, cascade, quantized, self_join
 from nearkin.search.cpu.cascade import CascadeEngine
+from nearkin.search.cpu.cascade_trial import choose_stages
+from nearkin.search.cpu.cost_model import Workload
+from nearkin.search.cpu.engine import Task
 from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.partition import partition
 from nearkin.search.cpu.quantized import QuantizedEngine
@@ -145,6 +148,22 @@ def test_a_stage_that_only_a_large_batch_repays_is_built_for_it_and_kept(rng):
     assert kept.fine.codes is plain.fine.codes
     index.query(Q, 3)
     assert backend_of(index).engine is kept
+
+
+def test_few_wide_rows_and_a_huge_batch_get_no_more_axes_than_the_sample_has(rng):
+    engine = backend_of(Index(sheet_in_noise(rng, 600, 60, 2000), algorithm="brute")).engine
+    projection, _ = choose_stages(engine.fine.codes, engine.costs, Workload(10**9, 1, 1))
+    assert 60 < len(projection.directions) <= 300
+
+
+def test_ties_and_hidden_rows_do_not_flood_the_second_stage(rng):
+    X, Q = np.float32(rng.random((20_000, 64)) < 0.5), np.float32(rng.random((60, 64)) < 0.5)
+    engine = backend_of(Index(X)).engine
+    for each in engine, engine.restricted(np.arange(len(X)) % 2 == 0):
+        task = Task.alone(Query(Q, 10))
+        scan = each.bind_scan(each.make_batch(task, each.metric), task.share)
+        scan.run()
+        assert scan.asked.measured.max() < 400
 
 
 def test_an_engine_is_kept_only_if_it_holds_every_row(rng):

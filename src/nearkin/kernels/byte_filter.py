@@ -1,34 +1,24 @@
 """The first stage of the cascade: find the rows of a list that bytes cannot exclude.
 
-Let `x` and `q` be a row's and a query's residuals, `X` and `Q` those rounded to bytes and scaled
-back, and `ex` and `eq` their errors. A row matters only if `|x - q|` is within the query's *reach*,
-and so only if `|X - q| <= t`, with `t = reach + ex`. Three things follow. With
-`key = |X|^2 - 2 X.Q`::
-
-    | |X| - |q| | <= t                       the triangle inequality, about the centre
-    key <= (t + eq)^2 - |Q|^2                the triangle inequality, about Q
-    key <= t^2 - |q|^2 + 2 |X| eq            Cauchy-Schwarz, for X.(q - Q)
-
-The first skips a panel, or a whole list: rows are sorted by `|X|`, so each panel is a thin *ring*.
-The second is the sharper for a near row, and the third for a row near the centre. With the ring's
-inner radius for `|X|`, the lower of those two gives the least dot product that can pass, which the
-tile compares in registers. A panel with any such product is a *hit*, and its rows get exact keys.
-
-All of this is float32. No term exceeds `(t + eq + |q| + |X|)^2`, and a test involves under 32
-roundings, so `_SLACK` times that square covers them all.
+A list is taken a *block* of panels at a time, which stays in cache while all the queries that need
+it pass over it, a tile at a time. `byte_bounds` derives what passes.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nearkin.arrays import Array, Integers, Longs, Singles, aligned_empty
-from nearkin.kernels import candidates, simd
+from nearkin.kernels import simd
+from nearkin.kernels.byte_bounds import (
+    BLOCK_PANELS,
+    QUERY_ERROR,
+    QUERY_SQUARE,
+    QUERY_STEP,
+    QUEUED_AT_ONCE,
+    Filtering,
+    set_limits,
+)
 from nearkin.kernels.byte_codes import (
-    ERROR,
-    INNER_RADIUS,
-    OUTER_RADIUS,
-    STEP,
     ByteLists,
     Residual,
     error_bound,
@@ -36,126 +26,20 @@ from nearkin.kernels.byte_codes import (
     round_residual,
     smallest_step,
 )
+from nearkin.kernels.byte_hits import Hits, queue_survivors
 from nearkin.kernels.byte_tile import (
-    ByteQueries,
-    Tile,
     add_section,
-    as_word,
     section_sums,
     set_member,
     set_query,
 )
-from nearkin.kernels.candidates import MOST_PUSHED
-from nearkin.kernels.inheritance import Inheritance
 from nearkin.kernels.quantized_scan import TILE_QUERIES
 from nearkin.kernels.registry import dot_product_kernel, inline
 from nearkin.kernels.runtime.blocks import BoundKernel
-from nearkin.kernels.simd import Vector, convert, load, movemask, read, store
+from nearkin.kernels.simd import Vector, load, movemask, read, store
 
-BLOCK_PANELS = 64  # at most, so that a word has a bit for each
-PANELS_AT_ONCE = 16
-QUEUED_AT_ONCE = 1024  # survivors wait until there are this many, so that fetching them overlaps
-DISTANCE, QUERY_STEP, QUERY_ERROR, QUERY_SQUARE = range(4)  # the fields that describe a query
-
-_SLACK = 2.0**-19
-_RING_SLACK = 2.0**-3  # radii and distances are under 2**16, where a rounding is under 2**-8
 _CACHED_BYTES = 192 << 10  # of codes, which fit a level-2 cache while every query passes over them
 _PREFETCHED_PAIRS = 2048  # ahead, for a query that has the codes to itself
-_HIGHEST_SEED = 2**31 - 1
-
-
-class Filtering(NamedTuple):
-    """The queries, and the working space. A *block* is the panels that are filtered together."""
-
-    points: Array  # queries x axes, in 16 bits
-    reaches: Singles  # by query; negative once it is given up
-    chosen: Integers  # the queries for this list
-    terms: Singles  # queries x fields. The caller sets the distance to the centre
-    codes: ByteQueries
-    pairs: Array
-    needed: Longs  # by query: a bit for each of the block's panels that it cannot skip
-    limits: Integers  # queries x block: the highest dot product that does not
-    order: Integers  # the queries that need the block, padded to whole tiles
-    counts: Integers  # for sorting those
-    tile: Tile
-    tile_limits: Integers  # members x block
-    hits: Array  # by panel of the block: a byte with a bit for each member
-    sums: Array  # block x members x a panel's, as pairs of bytes
-    seeds: Integers
-    queue: Integers  # survivors x (query, slot)
-    scanned: Longs  # one count of the panels that queries needed
-    heirs: Inheritance
-    k: int
-    cancelled: Array
-
-
-def empty_filtering(
-    lists: ByteLists, points: Array, heirs: Inheritance, k: int, cancelled: Array
-) -> Filtering:
-    (count, axes), (_, length, stride) = points.shape, lists.words.shape
-    block_rows = BLOCK_PANELS * lists.members.shape[1]
-    seed_count = -(-min(3 * k, block_rows) // MOST_PUSHED) * MOST_PUSHED
-    starts = np.empty((count, lists.format.sections), np.int32)
-    return Filtering(
-        points=points,
-        reaches=np.empty(count, np.float32),
-        chosen=np.empty(count, np.int32),
-        terms=np.empty((count, 4), np.float32),
-        codes=ByteQueries(np.empty((count, length), np.int32), starts),
-        pairs=np.empty(axes // 2, np.int16),
-        needed=np.empty(count, np.int64),
-        limits=np.empty((count, BLOCK_PANELS), np.int32),
-        order=np.empty(count, np.int32),
-        counts=np.empty(BLOCK_PANELS, np.int32),
-        tile=Tile(
-            *(np.zeros((size, TILE_QUERIES), np.int32) for size in (length, lists.format.sections))
-        ),
-        tile_limits=np.zeros((TILE_QUERIES, BLOCK_PANELS), np.int32),
-        hits=np.empty(BLOCK_PANELS, np.int8),
-        sums=aligned_empty((BLOCK_PANELS, TILE_QUERIES, stride), np.int16),
-        seeds=np.empty(seed_count + MOST_PUSHED, np.int32),
-        queue=np.empty((QUEUED_AT_ONCE + block_rows, 2), np.int32),
-        scanned=np.zeros(1, np.int64),
-        heirs=heirs,
-        k=k,
-        cancelled=cancelled,
-    )
-
-
-@inline
-def _highest_keys(work: Filtering, query: int, within: Any, outer: Any) -> tuple[Any, Any]:
-    """Return both bounds on a key, for `t = within` and `|X| <= outer`. Either may be a vector."""
-    distance, error = work.terms[query, DISTANCE], work.terms[query, QUERY_ERROR]
-    largest = within + outer + (error + distance)
-    slack = largest * largest * _SLACK
-    by_triangle = (within + error) * (within + error) - work.terms[query, QUERY_SQUARE]
-    by_product = within * within - distance * distance + outer * (error + error)
-    return by_triangle + slack, by_product + slack
-
-
-@inline
-def _set_limits(lists: ByteLists, work: Filtering, query: int, first: int, size: int) -> int:
-    """Work out what passes in each of a block's panels, and return which of them are needed."""
-    form, distance = lists.format, work.terms[query, DISTANCE]
-    unit = work.terms[query, QUERY_STEP] * (2 << form.shift)
-    widest = 2.0**30 if form.lane_pairs == 2 else 2.0**15 - 1
-    stride, needed = lists.panels.shape[1], 0
-    for panel in range(0, size, PANELS_AT_ONCE):
-        at = first + panel
-        reaches = simd.splat(read(work.reaches, query), PANELS_AT_ONCE)
-        if len(work.heirs.entries):
-            reaches = simd.maximum(reaches, load(work.heirs.panel_reaches, at, PANELS_AT_ONCE))
-        inner = load(lists.panels, INNER_RADIUS * stride + at, PANELS_AT_ONCE)
-        outer = load(lists.panels, OUTER_RADIUS * stride + at, PANELS_AT_ONCE)
-        units = load(lists.panels, STEP * stride + at, PANELS_AT_ONCE) * unit
-        within = load(lists.panels, ERROR * stride + at, PANELS_AT_ONCE) + reaches
-        gaps = simd.maximum(inner - distance, distance - outer)
-        needed |= movemask(gaps <= within + _RING_SLACK) << panel
-        by_triangle, by_product = _highest_keys(work, query, within, outer)
-        lowest = (inner * inner - simd.minimum(by_triangle, by_product)) / units
-        limits = simd.maximum(simd.minimum(lowest - (2 + form.deficit), widest), -widest - 1)
-        store(work.limits, query * BLOCK_PANELS + panel, as_word(convert(limits, np.int32), form))
-    return needed & ~(-2 << (size - 1))
 
 
 @inline
@@ -164,7 +48,7 @@ def _order_queries(lists: ByteLists, work: Filtering, count: int, first: int, si
     counts, active = work.counts, 0
     store(counts, 0, simd.splat(np.int32(0), BLOCK_PANELS))
     for query in work.chosen[:count]:
-        needed = work.needed[query] = _set_limits(lists, work, query, first, size)
+        needed = work.needed[query] = set_limits(lists, work, query, first, size)
         if needed:
             counts[simd.trailing_zeros(needed)] += 1
             work.scanned[0] += simd.popcount(needed)
@@ -185,9 +69,8 @@ def _keep_hits(lists: ByteLists, work: Filtering, panel: int, section: int, sums
     first = panel * TILE_QUERIES * stride
     if form.shift:
         for member, own in enumerate(sums):
-            total = add_section(
-                form, section, simd.load_as(work.sums, first + member * stride, own), own
-            )
+            earlier = simd.load_as(work.sums, first + member * stride, own)
+            total = add_section(form, section, earlier, own)
             store(work.sums, first + member * stride, simd.reinterpret(total, np.int16))
             passed |= _passes(work, member, panel, total)
     else:
@@ -227,79 +110,6 @@ def filter_tile(lists: ByteLists, work: Filtering, first: int, start: int, membe
                 _keep_hits(lists, work, panel, section, sums)
 
 
-class _Hits(NamedTuple):
-    """One query's hits in the block that starts at the panel `first`."""
-
-    query: int
-    member: int
-    first: int
-    panels: int
-
-
-@inline
-def _keys(lists: ByteLists, work: Filtering, hits: _Hits, panel: int) -> Vector:
-    at = (panel * TILE_QUERIES + hits.member) * work.sums.shape[2]
-    sums = simd.load_as(work.sums, at, simd.byte_lanes(0))
-    unit = work.terms[hits.query, QUERY_STEP] * (2 << lists.format.shift)
-    unit *= lists.panels[STEP, hits.first + panel]
-    squares = load(lists.squares, (hits.first + panel) * lists.squares.shape[1], sums)
-    return squares - (convert(sums, np.float32) + lists.format.deficit) * unit
-
-
-@inline
-def _passing(lists: ByteLists, work: Filtering, query: int, panel: int, keys: Vector) -> int:
-    """Return a bit for each row within the query's reach or, in a self-join, within its own."""
-    error, outer = lists.panels[ERROR, panel], lists.panels[OUTER_RADIUS, panel]
-    reach = read(work.reaches, query)
-    if len(work.heirs.entries):
-        reaches = simd.maximum(
-            load(work.heirs.reaches, panel * lists.squares.shape[1], keys), reach
-        )
-        by_triangle, by_product = _highest_keys(work, query, reaches + error, outer)
-        return movemask(keys <= simd.minimum(by_triangle, by_product))
-    return movemask(keys <= min(_highest_keys(work, query, reach + error, outer)))
-
-
-@inline
-def _queue_survivors(
-    lists: ByteLists, work: Filtering, hits: _Hits, band: Any, queued: int, most: int
-) -> int:
-    """Queue the rows that pass, with keys in the `band`. Stop once the queue has over `most`."""
-    low, high = band
-    panels = hits.panels
-    while panels and queued <= most:
-        panel = simd.trailing_zeros(panels)
-        panels &= panels - 1
-        keys = _keys(lists, work, hits, panel)
-        passing = _passing(lists, work, hits.query, hits.first + panel, keys)
-        passing &= movemask((keys > low) & (keys <= high))
-        while passing:
-            slot = (hits.first + panel) * lists.squares.shape[1] + simd.trailing_zeros(passing)
-            passing &= passing - 1
-            store(work.queue, 2 * queued, hits.query)
-            store(work.queue, 2 * queued + 1, slot)
-            queued += 1
-    return queued
-
-
-@inline
-def _kth_key(lists: ByteLists, work: Filtering, hits: _Hits) -> float:
-    """Return about the k-th lowest key: each *seed* keeps the lowest among its own rows."""
-    seeds, width, panels = work.seeds, lists.squares.shape[1], hits.panels
-    seed_count, offset = len(seeds) - MOST_PUSHED, work.terms[hits.query, QUERY_SQUARE]
-    for at in range(0, seed_count, MOST_PUSHED):
-        store(seeds, at, simd.splat(np.int32(_HIGHEST_SEED), MOST_PUSHED))
-    at = 0
-    while panels:
-        squares = simd.maximum(_keys(lists, work, hits, simd.trailing_zeros(panels)) + offset, 0.0)
-        panels &= panels - 1
-        bits = simd.reinterpret(squares, np.int32)  # which order as the floats do
-        store(seeds, at, simd.minimum(bits, load(seeds, at, bits)))
-        at = at + width if at + width < seed_count else 0
-    kth = min(candidates.kth_lowest(seeds, 0, seed_count, work.k), 0x7F800000)
-    return simd.reinterpret(np.int32(kth), np.float32) - offset
-
-
 @dot_product_kernel
 def filter_list(
     lists: ByteLists,
@@ -313,8 +123,7 @@ def filter_list(
 ) -> None:
     """Show the panels `start` to `stop` of a list to the first `count` chosen queries.
 
-    `measure` takes the length of the queue, empties it, and shortens the reaches. Where a query has
-    many times k survivors, the best k go first, as they will exclude most of the others.
+    `measure` takes the length of the queue, empties it, and shortens the reaches.
     """
     for query in work.chosen[:count]:
         residual = Residual(work.points, query, lists.centres, number)
@@ -340,15 +149,8 @@ def filter_list(
             for member in range(members):
                 query = int(work.order[done + member])
                 panels = movemask(load(work.hits, 0, BLOCK_PANELS) & (1 << member) != 0)
-                hits = _Hits(query, member, first, panels & work.needed[query])
-                most = queued + 4 * work.k + 32
-                longer = _queue_survivors(lists, work, hits, (-np.inf, np.inf), queued, most)
-                if longer > most:
-                    kth, unlimited = float(_kth_key(lists, work, hits)), len(work.queue)
-                    longer = _queue_survivors(lists, work, hits, (-np.inf, kth), queued, unlimited)
-                    simd.call_kernel(measure, longer)
-                    longer = _queue_survivors(lists, work, hits, (kth, np.inf), 0, unlimited)
-                queued = longer
+                hits = Hits(query, member, first, panels & work.needed[query])
+                queued = queue_survivors(lists, work, measure, hits, queued)
                 if queued >= QUEUED_AT_ONCE:
                     simd.call_kernel(measure, queued)
                     queued = 0

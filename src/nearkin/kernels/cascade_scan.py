@@ -12,8 +12,8 @@ import numpy as np
 from nearkin.arrays import Array, Integers, Longs, Singles
 from nearkin.kernels import candidates, simd
 from nearkin.kernels.arguments import Batch, Refiner, RowShare
+from nearkin.kernels.byte_bounds import DISTANCE, Filtering
 from nearkin.kernels.byte_codes import ByteLists
-from nearkin.kernels.byte_filter import DISTANCE, Filtering
 from nearkin.kernels.candidates import Candidates
 from nearkin.kernels.inheritance import NO_ENTRY, SLOT_BITS, Inheritance, pass_on
 from nearkin.kernels.products import LINE_AXES, squared_distance

@@ -223,15 +223,27 @@ def _insert_arrivals(packet: Packet, margins: ErrorBounds, count: int) -> None:
 
 
 @inline
-def _walk(packet: Packet, tree: KdTreeArrays, lists: Candidates, stack: TraversalStack) -> bool:
-    """Fill the keys, depth first. Give up if the members are too far apart to be numbered."""
-    node = depth = leaves = 0
+def _members_needing(packet: Packet, depth: int, lane: int) -> int:
+    starts = simd.lane_indices(np.int64, MEMBERS) * FAN_OUT
+    bounds = simd.gather(packet.bounds, starts, depth * MEMBERS * FAN_OUT + lane)
+    return simd.popcount(simd.movemask(bounds <= load(packet.limits, 0, MEMBERS)))
+
+
+@inline
+def _walk(
+    packet: Packet, tree: KdTreeArrays, lists: Candidates, stack: TraversalStack
+) -> tuple[int, int]:
+    """Fill the keys, depth first. Count the leaves visited, and the members that needed each.
+
+    The second count is -1 if it gave up, because the members are too far apart.
+    """
+    node = depth = leaves = visits = needs = 0
     _enter(packet, tree, 0, 0)
     for _ in range(_MOST_STEPS):
         rank = _next_child(packet, depth)
         if rank == _VISITED:
             if depth == 0:
-                return True
+                return visits, needs
             depth -= 1
             node = read(stack.nodes, depth)
             continue
@@ -248,10 +260,12 @@ def _walk(packet: Packet, tree: KdTreeArrays, lists: Candidates, stack: Traversa
         start, stop = int(read(tree.edges, edge)), int(read(tree.edges, edge + 1))
         simd.prefetch(lists.rows, start + PANEL_ROWS // 4)
         store(packet.starts, leaves, start)
+        visits += 1
+        needs += _members_needing(packet, depth, lane)
         count = _list_arrivals(packet, tree, lists, start, stop - start, leaves * PANEL_ROWS)
         _insert_arrivals(packet, lists.bounds, count)
         leaves += count > 0
-    return False
+    return visits, -1
 
 
 @inline
@@ -274,26 +288,33 @@ def _list_nearest(packet: Packet, lists: Candidates, member: int, start: int) ->
 def search_packets(batch: Batch, tree: KdTreeArrays, stack: TraversalStack, packet: Packet) -> int:
     """Answer what queries packets can. Put the others in `stack.queries`, and count those.
 
-    While packets fail for most of their members, ever longer runs of queries are not tried.
+    The *balance* is a fading sum of what packets have saved on each leaf. While it is
+    negative, ever longer runs of queries are not tried.
     """
     queries, lists, refiner, results, _ = batch
     start = candidates.field_start(lists.entries, 0, candidates.POSITION)
+    visit_cost = 1.3 + 40 / (
+        lists.k + 40
+    )  # beside one query's, which keeps a dearer list for more k
     left = rest = resume = 0
+    balance = 0.0
     for first in range(0, len(queries.destinations), MEMBERS):
         stop, earlier = min(first + MEMBERS, len(queries.destinations)), left
-        is_filled = first >= resume and _gather_members(packet, queries, lists.bounds, first)
-        if is_filled:
+        visits, needs = 1, -1
+        if first >= resume and _gather_members(packet, queries, lists.bounds, first):
             for query in range(first, stop):
                 prefetch_answer(results, read(queries.destinations, query))
-            is_filled = _walk(packet, tree, lists, stack)
+            visits, needs = _walk(packet, tree, lists, stack)
         for query in range(first, stop):
-            count = _list_nearest(packet, lists, query - first, start) if is_filled else -1
+            count = _list_nearest(packet, lists, query - first, start) if needs >= 0 else -1
             if count >= 0:
                 simd.call_kernel(refiner.rank, query, start, count, PRESORTED)
             else:
                 store(stack.queries, left, query)
                 left += 1
         if first >= resume:
-            rest = min(2 * rest + 1, _LONGEST_REST) if left - earlier > MEMBERS // 3 else 0
+            saved = needs * (1 - (left - earlier) / MEMBERS) / max(visits, 1) - visit_cost
+            balance = 0.8 * balance + saved
+            rest = min(2 * rest + MEMBERS, _LONGEST_REST) if balance < 0 else 0
             resume = first + rest
     return left

@@ -4,8 +4,8 @@ import numpy as np
 
 from nearkin.arrays import Array, Longs, Singles, aligned_empty
 from nearkin.kernels import byte_codes
+from nearkin.kernels.byte_bounds import PANELS_AT_ONCE
 from nearkin.kernels.byte_codes import ByteFormat, ByteLists
-from nearkin.kernels.byte_filter import PANELS_AT_ONCE
 from nearkin.kernels.products import distances_to_centres
 from nearkin.kernels.registry import processor
 from nearkin.parallel import block_slices, run_tasks

@@ -2,7 +2,7 @@
 
 Each stage is a lower bound that is dearer and sharper than the last, and sees only what that left:
 
-1. k-means lists, and rings within each, by the triangle inequality (`kernels/byte_filter.py`).
+1. k-means lists, and rings within each, by the triangle inequality (`kernels/byte_bounds.py`).
 2. Dot products of bytes, on all the axes or on the principal ones (`projection.py`).
 3. The distance between 16-bit codes (`kernels/cascade_scan.py`).
 4. The exact formula.
@@ -20,8 +20,8 @@ import numpy as np
 from nearkin.arrays import Array, Integers
 from nearkin.kernels import byte_filter, cascade_scan
 from nearkin.kernels.arguments import Batch, RowShare
+from nearkin.kernels.byte_bounds import Filtering, empty_filtering
 from nearkin.kernels.byte_codes import ByteFormat, ByteLists
-from nearkin.kernels.byte_filter import Filtering
 from nearkin.kernels.cascade_scan import GIVEN_UP, FineRows, Measuring
 from nearkin.kernels.inheritance import NO_INHERITANCE, Inheritance
 from nearkin.kernels.quantized_scan import TILE_QUERIES
@@ -56,6 +56,7 @@ class Scan(NamedTuple):
 
 class CascadeEngine(Engine):
     name = "cascade"
+    most_queries = 480
     least_round = 8192  # so that a task's queries come from few lists
 
     def __init__(
@@ -103,7 +104,7 @@ class CascadeEngine(Engine):
         if self.projection is not None:
             points = np.empty((count, lists.centres.shape[1]), np.int16)
             steps.append(self.projection.bind(encoded.codes, points))
-        work = byte_filter.empty_filtering(lists, points, heirs, found.k, batch.cancelled)
+        work = empty_filtering(lists, points, heirs, found.k, batch.cancelled)
         most_refined = self.costs.most_refined(len(fine.codes) // share.parts, found.k)
         asked = Measuring(
             encoded,

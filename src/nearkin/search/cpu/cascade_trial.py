@@ -42,7 +42,7 @@ def choose_stages(codes: Array, costs: CostModel, batch: Workload) -> Stages:
     if len(codes) < 2 * _RING_ROWS or budget < 3e5 + _SAMPLE_ROWS * costs.projecting(_QUERIES):
         return Stages(None, _mean(codes))
     trial = _Trial.of(codes, costs, batch)
-    most = min(0.75 * costs.axes, _MOST_PER_RANK * trial.effective_rank)
+    most = min(0.75 * costs.axes, _MOST_PER_RANK * trial.effective_rank, len(codes) // 2)
     counts = [each for each in _AXIS_COUNTS if each <= most and _fitting_time(costs, each) < budget]
     if counts and trial.effective_rank < min(costs.axes / 3, counts[-1]):
         with one_blas_thread():

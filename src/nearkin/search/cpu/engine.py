@@ -20,7 +20,6 @@ from nearkin.search.storage import DenseStorage, Storage
 
 _BRIEF_NANOSECONDS = 5e8  # the longest that Ctrl-C may have to wait
 _LIST_ENTRIES = 1 << 19  # places for candidates, in each thread: 6 MB
-_MOST_QUERIES = 240  # more than this gain nothing from sharing a pass over the rows
 
 
 class Task(NamedTuple):
@@ -44,6 +43,7 @@ class Engine(ABC):
     name: ClassVar[str]
     algorithm: ClassVar[str] = "brute"  # as users know it
     one_query_at_a_time: ClassVar[bool] = False
+    most_queries: ClassVar[int] = 240  # in a task; more gain nothing from sharing a pass
     least_round: ClassVar[int] = 1024  # queries for each thread that are put in order at once
 
     def __init__(self, storage: Storage, metric: Metric, costs: CostModel | None = None) -> None:
@@ -118,7 +118,7 @@ class Engine(ABC):
 
     def queries_per_task(self, k: int) -> int:
         fitting = _LIST_ENTRIES // list_capacity(k, len(self.storage.rows))
-        return max(1, min(_MOST_QUERIES, fitting))
+        return max(1, min(self.most_queries, fitting))
 
     def best_order(self, query: Query) -> Integers | None:
         """Return the order in which these queries are best searched, if it matters."""

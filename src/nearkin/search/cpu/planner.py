@@ -1,8 +1,8 @@
 """The whole rule for choosing an engine.
 
-`tree_trial` estimates from a sample how many rows a tree would look at. Likewise a quantizer is
-tried on a few queries, to see whether its codes are fine enough. `cost_model` turns such counts
-into times. Nothing is timed, so the choice repeats.
+`tree_trial` estimates from a sample how many rows a tree would look at, and `cascade_trial` how many
+each stage of the cascade would. A scan on codes is then tried on a few queries, to see whether they
+are fine enough. `cost_model` turns such counts into times. Nothing is timed, so the choice repeats.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -144,6 +144,7 @@ def _scans_for(metric: Metric, costs: CostModel) -> Scans:
     reduced = metric.bounds.reduced
     if costs.axes > MOST_AXES or not isinstance(reduced, SumOfSquares | SumOfAbsolutes):
         return ("flat",)
+    # Three bytes of codes for each axis, padded, and four numbers for each row.
     row_bytes = costs.axes * metric.transform.dtype.itemsize
     cascade_bytes = row_bytes + 3 * AXES_AT_ONCE * -(-costs.axes // AXES_AT_ONCE) + 17
     if isinstance(reduced, SumOfSquares) and cascade_bytes <= _MOST_MEMORY * row_bytes:

@@ -35,7 +35,7 @@ TreeArrays: TypeAlias = KdTreeArrays | BallTreeArrays
 
 _CACHED_BYTES = 1 << 19  # a tree this small stays in cache, in whatever order queries come
 _FEW_QUERIES = 2048  # fewer seldom share a leaf, so ordering them gains nothing
-LEAST_FOR_PACKETS = 256  # queries; fewer do not repay the working space
+LEAST_FOR_PACKETS = 1024  # queries; fewer do not repay the working space
 _SAMPLED_PAIRS, _PAIR_GAP = 12, 2  # short runs of near queries still gain from ordering
 _BUDGET_NANOSECONDS = 2e7  # the kernel returns this often, so that Python can see Ctrl-C
 _BOX_TASK_VALUES, _BALL_TASK_VALUES = 1 << 10, 1 << 21  # each is worth waking a thread for
