@@ -5,6 +5,7 @@ import importlib
 
 SUITES = (
     "peers",
+    "stages",
     "sweep",
     "limits",
     "starting",

@@ -18,6 +18,7 @@ from nearkin.kernels.simd import (
     load,
     load_as,
     load_tile,
+    multiply_add,
     read,
     reinterpret,
     store,
@@ -31,12 +32,12 @@ from nearkin.search.cpu.quantized import QuantizedEngine
 from nearkin.search.index import state_of
 from nearkin.search.query import Query
 
-K, _ROUNDS, _STEPS = peers.K, 8, 1 << 22
+K, _STEPS = peers.K, 1 << 22
 
 
-def _best_of_turns(*jobs: Callable[[], Any]) -> np.ndarray:
+def best_of_turns(*jobs: Callable[[], Any], rounds: int = 8) -> np.ndarray:
     """Take turns, so that a slow spell of the machine falls on all alike."""
-    return np.min([[best_time(job, 0.05)[0] for job in jobs] for _ in range(_ROUNDS)], axis=0)
+    return np.min([[best_time(job, 0.05)[0] for job in jobs] for _ in range(rounds)], axis=0)
 
 
 def single_queries() -> None:
@@ -44,11 +45,14 @@ def single_queries() -> None:
     for X, rivals in [
         (normal(1_000_000, 3), (peers.scipy_on_one_thread, peers.pykdtree)),
         (normal(100_000, 128, np.float32), (peers.faiss,)),
+        (normal(1_000_000, 128, np.float32), (peers.faiss,)),
     ]:
-        Q = normal(2000 if X.shape[1] < 9 else 40, X.shape[1], X.dtype.type, seed=1)[:, None]
+        Q = normal(
+            2000 if X.shape[1] < 9 else 4_000_000 // len(X), X.shape[1], X.dtype.type, seed=1
+        )[:, None]
         builds = peers.nearkin, *rivals
         searches = [build(X) for build in builds]
-        times = _best_of_turns(*(lambda s=each: list(map(s, Q)) for each in searches)) / len(Q)
+        times = best_of_turns(*(lambda s=each: list(map(s, Q)) for each in searches)) / len(Q)
         np.testing.assert_array_equal(searches[0](Q[0]), oracle(X, Q[0], K))
         for build, taken in zip(builds, times, strict=True):
             label = "{:,} x {}".format(*X.shape) * (build is peers.nearkin)
@@ -67,7 +71,7 @@ def two_threads() -> None:
         jobs = {"Build": lambda threads: Index(X, n_jobs=threads)}
         jobs |= {f"{queries:,} queries": lambda t: indexes[t].query(Q, K)} if queries else {}
         for name, job in jobs.items():
-            one, two, apart = _best_of_turns(
+            one, two, apart = best_of_turns(
                 lambda: job(1), lambda: job(2), lambda: list(pool.map(job, (1, 1)))
             )
             gains = f"{one / two:.2f}", f"{2 * one / apart:.2f}"
@@ -105,15 +109,15 @@ def _only_bytes(words: np.ndarray, steps: int) -> None:
 
 @kernel
 def _only_squaring(values: np.ndarray, steps: int) -> None:
-    total = rows = load(values, 0, 64)
+    total = rows = load(values, 0, 32)
     for step in range(steps):
-        gaps = rows - read(values, step & 63)
-        total += gaps * gaps
+        gaps = rows - read(values, step & 31)
+        total = multiply_add(gaps, gaps, total)
     store(values, 64, total)
 
 
 def _compare(name: str, terms: float, search: Any, limit_terms: float, limit: Any) -> None:
-    rates = np.array([terms, limit_terms]) / _best_of_turns(search, limit) / 1e9
+    rates = np.array([terms, limit_terms]) / best_of_turns(search, limit) / 1e9
     print_row(name, *(f"{rate:.3g}" for rate in rates), f"{rates[0] / rates[1]:.0%}")
 
 
@@ -150,7 +154,7 @@ def kernels() -> None:
             _STEPS * 6 * processor().tile_bytes / code_type.itemsize,
             lambda: _only_scoring(scoring, words, _STEPS),
         )
-    floats = _STEPS * 64, lambda: _only_squaring(np.ones(128), _STEPS)
+    floats = _STEPS * 32, lambda: _only_squaring(np.ones(128), _STEPS)
     built = engine_of(Index(X, "l2", "brute"))
     flat = FlatEngine.build(built.storage, built.metric, 2)
     _compare("Flat scan, 200,000 x 128", X.size * len(Q), lambda: search_with(flat, Q), *floats)

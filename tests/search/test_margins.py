@@ -10,10 +10,13 @@ from oracle import assert_nearest, assert_within, ranked
 
 from nearkin import Index
 from nearkin.arrays import golden_ratio_order
+from nearkin.kernels import packet_search
 from nearkin.kernels.products import HIGHEST_CODE, LONGEST_CODE, squared_distance
 from nearkin.kernels.registry import kernel
 from nearkin.search.cpu import planner, self_join, tree
 from nearkin.search.cpu.projection import Projection
+
+USUAL_VISIT_COST = packet_search._LEAST_VISIT_COST
 
 
 @pytest.fixture
@@ -150,6 +153,7 @@ def packets(monkeypatch):
 
     monkeypatch.setattr(tree, "LEAST_FOR_PACKETS", 1)
     monkeypatch.setattr(tree, "search_packets", Spy())
+    monkeypatch.setattr(packet_search, "_LEAST_VISIT_COST", -9.0)
     packets.answered = answered
     return packets
 
@@ -209,7 +213,8 @@ def test_packets_on_any_table(packets, data):
     assert_nearest(packets(X).query(Q, k), ranked(X, Q))
 
 
-def test_packets_are_given_up_where_queries_share_no_leaves(packets, rng):
+def test_packets_are_given_up_where_queries_share_no_leaves(packets, rng, monkeypatch):
+    monkeypatch.setattr(packet_search, "_LEAST_VISIT_COST", USUAL_VISIT_COST)
     X = rng.random((200_000, 3))
     index = packets(X, n_jobs=1)
     index.query(rng.random((2000, 3)), 5)

@@ -18,6 +18,7 @@ from nearkin.search.cpu import byte_lists, cascade, quantized, self_join
 from nearkin.search.cpu.cascade import CascadeEngine
 from nearkin.search.cpu.cascade_trial import choose_stages
 from nearkin.search.cpu.cost_model import Workload
+from nearkin.search.cpu.encoding import encode_rows
 from nearkin.search.cpu.engine import Task
 from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.partition import partition
@@ -152,7 +153,8 @@ def test_a_stage_that_only_a_large_batch_repays_is_built_for_it_and_kept(rng):
 
 def test_few_wide_rows_and_a_huge_batch_get_no_more_axes_than_the_sample_has(rng):
     engine = backend_of(Index(sheet_in_noise(rng, 600, 60, 2000), algorithm="brute")).engine
-    projection, _ = choose_stages(engine.fine.codes, engine.costs, Workload(10**9, 1, 1))
+    codes = encode_rows(engine.storage.table(), engine.metric, threads=1).codes
+    projection, _ = choose_stages(codes, engine.costs, Workload(10**9, 1, 1))
     assert 60 < len(projection.directions) <= 300
 
 

@@ -14,8 +14,6 @@ from nearkin.kernels.candidates import Candidates
 from nearkin.kernels.runtime.blocks import BoundKernel
 
 NO_COUNTS = np.empty(0, np.int64)
-# Why candidates are ranked: to cut a list down; for the results; or so, and they seem in order.
-INTERIM, FINAL, PRESORTED = range(3)
 
 
 class QueryBlock(NamedTuple):

@@ -29,12 +29,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.arrays import Floats, Integers, Singles, aligned_empty
-from nearkin.kernels import candidates, simd
-from nearkin.kernels.arguments import PRESORTED, Batch, QueryBlock
+from nearkin.kernels import simd
+from nearkin.kernels.arguments import Batch, QueryBlock
 from nearkin.kernels.candidates import Candidates
 from nearkin.kernels.error_bounds import ErrorBounds, threshold_for_distance
 from nearkin.kernels.panels import PANEL_ROWS
 from nearkin.kernels.registry import inline, kernel
+from nearkin.kernels.runtime.blocks import BoundKernel
 from nearkin.kernels.simd import Vector, convert, load, maximum, minimum, read, reinterpret, store
 from nearkin.kernels.tree_bounds import KdTreeArrays, gap
 from nearkin.kernels.tree_build import FAN_OUT, MAX_DEPTH
@@ -45,17 +46,19 @@ MOST_AXES = 3  # with more, even the nearest queries need too few of the same le
 
 _SPARE_KEYS = 2
 _INSERTED_KEYS = 4 * MEMBERS  # at once
-_NUMBERS = 1 << 12  # a row's number is its leaf's among those that gave keys, and its own in that
+NUMBERS = 1 << 12  # a row's number is its leaf's among those that gave keys, and its own in that
 _MOST_STEPS = 1024
 _INFINITE_KEY, _VISITED = 0x7F800000, 2**31 - 1
 _LARGEST = 1e36  # a limit this high may have lost rows to overflow
 _SQUARED_WIDENING = 1 + 2.0**-10 + 2.0**-12 + 2.0**-15  # `w**2 * (1 + h) / f**4`, with h = 2**-12
+_LEAST_VISIT_COST = 1.3
 _LONGEST_REST = 1024  # queries
 
 
 class Packet(NamedTuple):
     """Working space. Where there are fewer than three axes, the others stay zero."""
 
+    visit_cost: float  # of a leaf, beside what one query takes for it
     origin: Floats
     points: Singles  # axes x members, from the origin
     errors: Singles  # by member: what is added to its limit
@@ -72,6 +75,7 @@ class Packet(NamedTuple):
     def empty(cls, axes: int, k: int) -> "Packet":
         errors, radii, limits = np.empty((3, MEMBERS), np.float32)
         return cls(
+            _LEAST_VISIT_COST + 40 / (k + 40),  # a query's own list gets dearer with k
             np.empty(axes),
             np.zeros((MOST_AXES, MEMBERS), np.float32),
             errors,
@@ -80,7 +84,7 @@ class Packet(NamedTuple):
             np.zeros((MOST_AXES, PANEL_ROWS), np.float32),
             aligned_empty((PANEL_ROWS + 4, MEMBERS), np.int32),
             aligned_empty((k + _SPARE_KEYS, MEMBERS), np.int32),
-            np.zeros(_NUMBERS // PANEL_ROWS, np.int32),
+            np.zeros(NUMBERS // PANEL_ROWS, np.int32),
             aligned_empty((MAX_DEPTH, MEMBERS, FAN_OUT), np.float32),
             aligned_empty((MAX_DEPTH, FAN_OUT), np.int32),
         )
@@ -195,7 +199,7 @@ def _list_arrivals(
             y - read(packet.leaf, PANEL_ROWS + row),
             z - read(packet.leaf, 2 * PANEL_ROWS + row),
         )
-        store(packet.arrivals, end, (reinterpret(squares, np.int32) & -_NUMBERS) | numbers)
+        store(packet.arrivals, end, (reinterpret(squares, np.int32) & -NUMBERS) | numbers)
         numbers += 1
         end += (simd.movemask(squares <= limits) != 0) * MEMBERS
     store(packet.arrivals, end, simd.splat(np.int32(_INFINITE_KEY), _INSERTED_KEYS))
@@ -269,52 +273,46 @@ def _walk(
 
 
 @inline
-def _list_nearest(packet: Packet, lists: Candidates, member: int, start: int) -> int:
-    """List a member's positions within its limit, and count them; or -1, if there may be more."""
-    limit, last = read(packet.limits, member), len(packet.keys) - 1
-    highest = reinterpret(limit, np.int32) | (_NUMBERS - 1)
-    if read(packet.keys, last * MEMBERS + member) <= highest or limit > _LARGEST / 2:
-        return -1
-    count = 0
-    for rank in range(last):
-        key = read(packet.keys, rank * MEMBERS + member)
-        leaf, row = divmod(key & (_NUMBERS - 1), PANEL_ROWS)
-        store(lists.entries, start + rank, read(packet.starts, leaf) + row)
-        count += key <= highest
-    return count
+def highest_keys(packet: Packet) -> Vector:
+    """Return the highest key that each member's limit allows."""
+    return reinterpret(load(packet.limits, 0, MEMBERS), np.int32) | (NUMBERS - 1)
+
+
+@inline
+def _members_with_all_neighbours(packet: Packet) -> int:
+    last = load(packet.keys, (len(packet.keys) - 1) * MEMBERS, MEMBERS)
+    is_finite = load(packet.limits, 0, MEMBERS) <= _LARGEST / 2
+    return simd.movemask((last > highest_keys(packet)) & is_finite)
 
 
 @kernel
-def search_packets(batch: Batch, tree: KdTreeArrays, stack: TraversalStack, packet: Packet) -> int:
+def search_packets(
+    batch: Batch, tree: KdTreeArrays, stack: TraversalStack, packet: Packet, refine: BoundKernel
+) -> int:
     """Answer what queries packets can. Put the others in `stack.queries`, and count those.
 
-    The *balance* is a fading sum of what packets have saved on each leaf. While it is
-    negative, ever longer runs of queries are not tried.
+    `refine` is a kernel of `packet_results`. The *balance* is a fading sum of what packets have
+    saved on each leaf. While it is negative, ever longer runs of queries are not tried.
     """
-    queries, lists, refiner, results, _ = batch
-    start = candidates.field_start(lists.entries, 0, candidates.POSITION)
-    visit_cost = 1.3 + 40 / (
-        lists.k + 40
-    )  # beside one query's, which keeps a dearer list for more k
+    queries, lists, _, results, _ = batch
     left = rest = resume = 0
     balance = 0.0
     for first in range(0, len(queries.destinations), MEMBERS):
-        stop, earlier = min(first + MEMBERS, len(queries.destinations)), left
-        visits, needs = 1, -1
+        stop, visits, needs = min(first + MEMBERS, len(queries.destinations)), 1, -1
         if first >= resume and _gather_members(packet, queries, lists.bounds, first):
             for query in range(first, stop):
                 prefetch_answer(results, read(queries.destinations, query))
             visits, needs = _walk(packet, tree, lists, stack)
-        for query in range(first, stop):
-            count = _list_nearest(packet, lists, query - first, start) if needs >= 0 else -1
-            if count >= 0:
-                simd.call_kernel(refiner.rank, query, start, count, PRESORTED)
-            else:
-                store(stack.queries, left, query)
-                left += 1
+        everyone = (1 << (stop - first)) - 1
+        answered = _members_with_all_neighbours(packet) & everyone if needs >= 0 else 0
+        if answered:
+            simd.call_kernel(refine, first, answered)
+        for member in range(stop - first if answered != everyone else 0):
+            store(stack.queries, left, first + member)
+            left += 1 - (answered >> member & 1)
         if first >= resume:
-            saved = needs * (1 - (left - earlier) / MEMBERS) / max(visits, 1) - visit_cost
-            balance = 0.8 * balance + saved
+            sharing = needs / max(visits, 1) * simd.popcount(answered) / MEMBERS
+            balance = 0.8 * balance + sharing - packet.visit_cost
             rest = min(2 * rest + MEMBERS, _LONGEST_REST) if balance < 0 else 0
             resume = first + rest
     return left

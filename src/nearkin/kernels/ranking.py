@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.arrays import Floats, Integers, Longs
-from nearkin.kernels.arguments import INTERIM, PRESORTED, Results
+from nearkin.kernels.arguments import Results
 from nearkin.kernels.exact import REFINED_AT_ONCE, Positions, next_positions
 from nearkin.kernels.registry import inline, kernel
 from nearkin.kernels.runtime.blocks import BoundKernel
 from nearkin.kernels.simd import call_kernel, convert, gather, read, store
-from nearkin.kernels.sorting import heap_replace, precedes, sort_results
+from nearkin.kernels.sorting import heap_replace, sort_results
 
 
 class Ranking(NamedTuple):
@@ -29,41 +29,20 @@ class Ranking(NamedTuple):
 
 @kernel
 def rank_candidates(
-    ranking: Ranking, results: Results, query: int, start: int, count: int, purpose: int
+    ranking: Ranking, results: Results, query: int, start: int, count: int, is_final: int
 ) -> int:
     """Sort the `count` positions listed from `start` on, and return where the first now is."""
     call_kernel(ranking.measure, query, start, count)
-    if purpose == PRESORTED and _write_if_sorted(ranking, results, query, start, count):
-        return 0
     positions = Positions(ranking.entries, start, count)
     for first in range(0, count, REFINED_AT_ONCE):
         chosen = next_positions(positions, first)
         rows = convert(gather(ranking.rows, chosen, 0), np.int64)
         store(ranking.labels, first, (rows << 32) | chosen)
     nearest = sort_results(ranking.distances, ranking.labels, count)
-    if purpose != INTERIM:
+    if is_final:
         radius = read(ranking.radii, query) if len(ranking.radii) else np.inf
         _write_results(ranking, nearest, count, radius, results, read(ranking.destinations, query))
     return nearest
-
-
-@inline
-def _write_if_sorted(
-    ranking: Ranking, results: Results, query: int, start: int, count: int
-) -> bool:
-    """Copy exactly k rows out as they are, and tell whether that is the answer."""
-    k = results.rows.shape[1]
-    if count != k or len(ranking.radii) or len(ranking.next_duplicate) or len(results.counts):
-        return False
-    first, last_distance, last_row, is_sorted = read(ranking.destinations, query) * k, -1.0, 0, True
-    for rank in range(k):
-        distance = read(ranking.distances, rank)
-        row: Any = np.int64(read(ranking.rows, read(ranking.entries, start + rank)))
-        store(results.distances, first + rank, distance)
-        store(results.rows, first + rank, row)
-        is_sorted &= precedes(last_distance, last_row, distance, row)
-        last_distance, last_row = distance, row
-    return is_sorted
 
 
 @inline

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearkin.kernels import candidates
-from nearkin.kernels.arguments import FINAL, INTERIM, QueryBlock, Refiner
+from nearkin.kernels.arguments import QueryBlock, Refiner
 from nearkin.kernels.candidates import Candidates
 from nearkin.kernels.error_bounds import threshold_for_distance
 from nearkin.kernels.registry import inline, subroutine
@@ -23,18 +23,18 @@ def start_query(lists: Candidates, slot: int, queries: QueryBlock, query: int) -
 
 
 @inline
-def _rank(lists: Candidates, slot: int, refiner: Refiner, purpose: int) -> int:
+def _rank(lists: Candidates, slot: int, refiner: Refiner, is_final: bool) -> int:
     state = lists.states[slot]
     state.refined += state.count
     start = candidates.field_start(lists.entries, slot, candidates.POSITION)
-    return call_kernel(refiner.rank, state.query, start, state.count, purpose)
+    return call_kernel(refiner.rank, state.query, start, state.count, is_final)
 
 
 @subroutine
 def resolve_near_ties(lists: Candidates, slot: int, refiner: Refiner) -> None:
     """Cut a crowded list down to k rows, by their exact distances."""
     state = lists.states[slot]
-    start = _rank(lists, slot, refiner, INTERIM)
+    start = _rank(lists, slot, refiner, False)
     upper, error = np.inf, state.absolute_error
     for rank in range(lists.k):
         upper = threshold_for_distance(lists.bounds, read(refiner.distances, start + rank), error)
@@ -48,4 +48,4 @@ def resolve_near_ties(lists: Candidates, slot: int, refiner: Refiner) -> None:
 def finish_query(lists: Candidates, slot: int, refiner: Refiner) -> None:
     """Refine what is left of the list, and write the query's results."""
     candidates.prune(lists, slot)
-    _rank(lists, slot, refiner, FINAL)
+    _rank(lists, slot, refiner, True)

@@ -252,7 +252,10 @@ class Index:
 
     @property
     def algorithm(self) -> str:
-        """The engine that holds most rows, which is "kd_tree", "ball_tree" or "brute"."""
+        """The engine that holds most rows, which is "kd_tree", "ball_tree" or "brute".
+
+        Under "auto", a batch that repays building a better one can change it.
+        """
         segments = self._state.segments
         return segments[0].backend.algorithm if segments else "brute"
 

@@ -42,13 +42,16 @@ def rehearse(metric: str | Callable[..., float], dtype: DTypeLike) -> None:
         for algorithm in *spec.trees, "brute":
             index = Index(rows, metric, algorithm, n_jobs=1, metric_params=params)
             index.query(queries, 1, allowed=allowed)
-            if algorithm == "kd_tree":
-                index.query(rows[-LEAST_FOR_PACKETS:], 1)
             index.stored_rows()
             if box := BoundingBox.around(index):
                 box.may_hold(queries, 1.0)
             index.add(queries)
             index.query(queries, 1)
+        if "kd_tree" in spec.trees:  # a radius changes how packets are refined
+            distinct = rows[-LEAST_FOR_PACKETS:]
+            index = Index(distinct, metric, "kd_tree", n_jobs=1, metric_params=params)
+            for radius in None, 1.0:
+                index.query(distinct, 1, max_distance=radius)
         for engine in _scans(rows[-_COPIES:], metric, params):
             engine.search(Task.alone(Query(queries)))
     if spec.sparse_factory is not None:

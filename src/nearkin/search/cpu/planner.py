@@ -1,8 +1,8 @@
 """The whole rule for choosing an engine.
 
-`tree_trial` estimates from a sample how many rows a tree would look at, and `cascade_trial` how many
-each stage of the cascade would. A scan on codes is then tried on a few queries, to see whether they
-are fine enough. `cost_model` turns such counts into times. Nothing is timed, so the choice repeats.
+`tree_trial` estimates from a sample how many rows a tree would look at, and `cascade_trial` does so
+for the cascade's stages. A scan on codes is then tried on a few queries, to see whether they are
+fine enough. `cost_model` turns such counts into times. Nothing is timed, so the choice repeats.
 """
 
 from typing import NamedTuple, TypeAlias

@@ -15,10 +15,13 @@ import numpy as np
 from nearkin.arrays import Array, Integers, aligned_empty, golden_ratio_order, is_sparse
 from nearkin.kernels import packet_search
 from nearkin.kernels.arguments import Batch, RowShare
+from nearkin.kernels.distances import Euclidean, SquaredEuclidean
 from nearkin.kernels.exact import DenseRows
+from nearkin.kernels.packet_results import Answers, refine_each, refine_together
 from nearkin.kernels.packet_search import Packet, search_packets
 from nearkin.kernels.panels import PANEL_ROWS
 from nearkin.kernels.reduced_distances import SumOfSquares
+from nearkin.kernels.runtime.blocks import BoundKernel
 from nearkin.kernels.tree_bounds import BallTreeArrays, KdTreeArrays, fit_balls, fit_boxes
 from nearkin.kernels.tree_build import FAN_OUT
 from nearkin.kernels.tree_search import TraversalStack, search_tree
@@ -146,13 +149,22 @@ class KdTreeEngine(TreeEngine):
         if count < LEAST_FOR_PACKETS or share.parts > 1 or not self._takes_packets(k):
             return super().bind(batch, share)
         stack = TraversalStack.empty(count)
-        packets = search_packets.bind(batch, self.tree, stack, Packet.empty(self.costs.axes, k))
+        packet = Packet.empty(self.costs.axes, k)
+        packets = search_packets.bind(batch, self.tree, stack, packet, self._refiner(batch, packet))
 
         def search() -> int:
             left = stack.progress[1] = packets()
             return self._bind_walks(batch, share, stack)() if left else 0
 
         return search
+
+    def _refiner(self, batch: Batch, packet: Packet) -> BoundKernel:
+        formula, storage = self.metric.formula, self.storage
+        is_plain = not (len(batch.queries.radii) or len(storage.next_duplicate))
+        if is_plain and isinstance(formula, Euclidean | SquaredEuclidean):
+            answers = Answers.empty(storage.columns, batch.candidates.k)
+            return refine_together.bind(formula, storage.values, batch, packet, answers)
+        return refine_each.bind(batch, packet)
 
     def _takes_packets(self, k: int) -> bool:
         is_small = (
