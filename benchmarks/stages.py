@@ -19,7 +19,7 @@ Patch = Callable[[], AbstractContextManager[Any]]
 _WITHOUT: dict[str, Patch] = {
     "Bytes": lambda: mock.patch.object(planner, "_MOST_MEMORY", 0),
     "Axes and lists": lambda: mock.patch.object(cascade_trial, "_TRIAL_SHARE", 0),
-    "Each pair once": lambda: mock.patch.object(self_join, "pays", lambda *_: False),
+    "Each pair once": lambda: mock.patch.object(self_join, "pays", return_value=False),
     "Packets": lambda: mock.patch.object(tree, "LEAST_FOR_PACKETS", np.inf),
 }
 
