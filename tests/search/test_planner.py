@@ -168,6 +168,17 @@ def test_ties_and_hidden_rows_do_not_flood_the_second_stage(rng):
         assert scan.asked.measured.max() < 400
 
 
+def test_a_filtered_self_query_answers_for_the_hidden_rows_too(rng, monkeypatch):
+    monkeypatch.setattr(self_join, "pays", lambda *_: True)
+    X = rng.standard_normal((12_000, 48), np.float32)
+    index, allowed = Index(X, algorithm="brute"), np.arange(len(X)) < 3000
+    rebuilt = engine_for(backend_of(index).restricted(allowed), len(X), k=4)
+    assert isinstance(rebuilt, CascadeEngine)
+    assert not rebuilt.storage.masked
+    distances, rows = index.query(None, 3, allowed=allowed)
+    assert_nearest((distances[-20:], rows[-20:]), ranked(X[allowed], X[-20:]))
+
+
 def test_an_engine_is_kept_only_if_it_holds_every_row(rng):
     X, Q = rng.normal(size=(500, 2)), rng.normal(size=(100_000, 2))
     index = Index(X)

@@ -54,7 +54,7 @@ class CpuBackend:
         """Find the k nearest. With `counts` to fill, short results need not be padded."""
         engine = self.engine_for(Workload(query.size, query.k, query.threads))
         results = Results.empty(query.size, query.k, counts)
-        is_whole = query.is_self_query and len(query.radii) == 0
+        is_whole = query.is_self_query and query.size == self.visible_rows and not len(query.radii)
         if is_whole and isinstance(engine, CascadeEngine) and self_join.pays(engine, query.k):
             _search_each_pair_once(engine, query, results)
         else:
