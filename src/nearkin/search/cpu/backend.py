@@ -127,11 +127,11 @@ def _search_each_pair_once(engine: CascadeEngine, query: Query, results: Results
     left_out = self_join.join_with_itself(engine, results, query.threads)
     late = Results.empty(len(left_out), query.k)
     _search_in_rounds(engine, query.take(left_out), late)
+    results.distances[left_out], results.rows[left_out] = late.distances, late.rows
     storage = engine.storage
-    for whole, part in (results.distances, late.distances), (results.rows, late.rows):
-        whole[left_out] = part
-        if len(storage.next_duplicate):  # copies of a row have its neighbours
-            whole[:] = whole[storage.rows[storage.positions()]]
+    if len(storage.next_duplicate):  # copies of a row have its neighbours
+        firsts = storage.rows[storage.positions()]
+        results.distances[:], results.rows[:] = results.distances[firsts], results.rows[firsts]
 
 
 def _make_tasks(
