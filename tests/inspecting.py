@@ -16,12 +16,12 @@ def backend_of(index):
 
 
 def prepared_queries(index):
-    return index._state.prepared
+    return index._state.segments[0].backend.prepared
 
 
 def engine_for(backend, queries, k):
     """Return the engine that a batch of this size would get, on one thread."""
-    return plan_batch(backend.plan, backend.visible_rows, Workload(queries, k, 1)).engine
+    return plan_batch(backend.plan, Workload(queries, k, 1)).engine
 
 
 def cascade_on(storage, metric, axes=0, lists=1):

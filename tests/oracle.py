@@ -58,6 +58,12 @@ def all_distances(X, Q, metric="euclidean", p=2.0, w=None, V=None, VI=None):
             return _pow(_sum_in_order(_pow(np.abs(gaps), float(p)) * w), 1 / p)
         case "hamming":
             return (gaps != 0).sum(axis=-1) / X.shape[1]
+        case "inner_product":
+            return 0 - _sum_in_order(X[None] * Q[:, None])
+        case "jaccard" | "dice":
+            unlike = ((X[None] != 0) != (Q[:, None] != 0)).sum(axis=-1)
+            both = ((X[None] != 0) & (Q[:, None] != 0)).sum(axis=-1)
+            return unlike / np.maximum(unlike + (1 if metric == "jaccard" else 2) * both, 1)
         case "mahalanobis":
             return np.sqrt(np.einsum("qxi,ij,qxj->qx", gaps, VI, gaps))
         case "cosine":

@@ -7,7 +7,7 @@ from nearkin.devices import check_device
 from nearkin.files.archive import read_archive
 
 
-def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
+def load(path: str | os.PathLike[str], device: str = "cpu", *, mmap: bool = False) -> Any:
     """Open an index or a table model that `save` wrote. No code in the file is run.
 
     Parameters
@@ -16,6 +16,10 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
         The model file.
     device : str, default "cpu"
         Where the model is to search now. A file does not record where it ran.
+    mmap : bool, default False
+        Whether to search an index where it lies in the file. It then opens at once, processes share
+        its pages, and it may be larger than memory. The checksum is not verified. Table models,
+        and files that hold no engine, are read as usual.
 
     Returns
     -------
@@ -26,6 +30,8 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
     ------
     ValueError
         If the file is truncated, altered, not a model file, or from a newer nearkin.
+    MemoryError
+        If it cannot fit in memory.
 
     Examples
     --------
@@ -38,11 +44,14 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
     ['high']
     """
     device = check_device(device)
-    with read_archive(path) as contents:
+    mapped = bool(mmap) and device == "cpu"
+    with read_archive(path, mapped=mapped) as contents:
         if contents["kind"] == "Index":
             from nearkin.search import index_from_contents
 
-            return index_from_contents(contents, device)
+            return index_from_contents(
+                contents, device, mapped=mapped and contents.get("mappable") is True
+            )
         from nearkin.table.loading import load_model
 
         return load_model(contents, device)

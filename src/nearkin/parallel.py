@@ -41,6 +41,17 @@ class ForkSafeLock:
     def __exit__(self, *_error: object) -> None:
         self._lock.release()
 
+    @contextlib.contextmanager
+    def if_free(self) -> Iterator[bool]:
+        """Hold the lock unless another thread does, and tell which it is."""
+        lock = self._lock
+        is_held = lock.acquire(blocking=False)
+        try:
+            yield is_held
+        finally:
+            if is_held:
+                lock.release()
+
     def _free_if_orphaned(self) -> None:
         if self._lock.acquire(blocking=False):
             self._lock.release()

@@ -21,9 +21,10 @@ from nearkin.kernels.runtime.targets import Target, targets_of_this_architecture
 from nearkin.search import rehearse
 from nearkin.threads import thread_count
 
-# These are built at installation. The second line's share the engines of the first's.
+# These are built at installation. The last line's share the engines of the others.
 COMMON_METRICS = (
     *("euclidean", "cosine", "manhattan", "chebyshev", "minkowski", "hamming", "nan_euclidean"),
+    *("inner_product", "jaccard"),
     *("sqeuclidean", "seuclidean", "correlation", "mahalanobis", "haversine"),
 )
 ANY_FUNCTION = "function"  # stands for every metric of a user's own

@@ -57,6 +57,11 @@ class NeighborWeights(NamedTuple):
         return self._replace(weights=self.weights * sample_weights[self.rows])
 
 
+def needs_unsigned_distances(weights: Weighting) -> bool:
+    """Tell whether a weighting takes 0 to be the least distance. A function answers for itself."""
+    return not callable(weights) and weights not in (None, "uniform")
+
+
 def is_kernel(weighting: Weighting) -> bool:
     """Tell whether a weighting needs a bandwidth, and so a search for one more neighbour."""
     return isinstance(weighting, str) and weighting in KERNELS

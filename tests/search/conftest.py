@@ -4,7 +4,7 @@ from scipy import sparse
 
 from nearkin import Index
 from nearkin.arrays import golden_ratio_order
-from nearkin.kernels.reduced_distances import SumOfAbsolutes, SumOfSquares
+from nearkin.kernels.reduced_distances import NegatedProduct, SumOfAbsolutes, SumOfSquares
 from nearkin.search.cpu import planner
 from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.quantized import QuantizedEngine
@@ -45,6 +45,8 @@ def build(engine, request, monkeypatch):
             built = QuantizedEngine.build(storage, metric, batch.threads)
         elif engine.startswith("cascade") and isinstance(reduced, SumOfSquares):
             built = cascade_on(storage, metric, *((8, 7) if "staged" in engine else (0, 1)))
+        elif engine == "cascade" and isinstance(reduced, NegatedProduct):
+            built = cascade_on(storage, metric)
         else:
             pytest.skip("no such codes for this metric")
         return planner.Plan(built)
@@ -54,6 +56,8 @@ def build(engine, request, monkeypatch):
             if not find_spec(metric).sparse_factory or options.get("metric_params"):
                 pytest.skip("sparse rows have no such metric")
             X = sparse.csr_array(X)
+        if engine.endswith("tree") and engine not in find_spec(metric).trees:
+            pytest.skip("no such tree for this metric")
         index = Index(X, metric, engine if engine.endswith("tree") else "brute", **options)
         assert backend_of(index).engine.name == engine.split()[0]
         return index

@@ -10,8 +10,9 @@ from hypothesis.extra.numpy import arrays
 from inspecting import backend_of
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_nearest, assert_within, ranked
+from scipy import sparse
 
-from nearkin.search import index_from_contents, index_to_contents
+import nearkin
 
 WEIGHTS = np.array([1, 0, 3, 0.25, 1e-3, 40])
 METRICS = {
@@ -29,6 +30,9 @@ METRICS = {
     "p=9.5": ("minkowski", {"p": 9.5}),
     "cosine": ("cosine", {}),
     "hamming": ("hamming", {}),
+    "inner product": ("inner_product", {}),
+    "jaccard": ("jaccard", {}),
+    "dice": ("dice", {}),
 }
 
 
@@ -58,7 +62,7 @@ def test_every_metric_on_awkward_data(build, rng, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["euclidean", "weighted euclidean", "weighted manhattan", "cosine"]
+    "name", ["euclidean", "weighted euclidean", "weighted manhattan", "cosine", "inner product"]
 )
 def test_float32_rows_with_float64_queries(build, rng, name):
     metric, params = METRICS[name]
@@ -68,8 +72,50 @@ def test_float32_rows_with_float64_queries(build, rng, name):
         assert_nearest(found, ranked(X, Q, metric, **params))
 
 
+def narrow_tables(rng, dtype, shape):
+    if dtype == np.float16:
+        yield rng.normal(size=shape)
+        yield rng.normal(size=shape) * 1e-6  # subnormal
+        yield 60_000 + 32 * rng.integers(-9, 9, shape)
+        yield np.clip(np.exp(4 * rng.normal(size=shape)), 0, 65_504) * rng.choice([-1, 1], shape)
+    else:
+        yield rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
+    yield rng.integers(0, 2, shape) * (rng.random((shape[0], 1)) < 0.5)  # masses of zero rows
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int8, np.uint8])
+@pytest.mark.parametrize(
+    "name", ["euclidean", "weighted euclidean", "manhattan", "chebyshev", "cosine", "inner product"]
+)
+def test_narrow_rows_keep_their_dtype_and_their_answers(build, engine, rng, name, dtype):
+    if engine == "inverted":
+        pytest.skip("sparse rows are float32 or float64")
+    metric, params = METRICS[name]
+    for table in narrow_tables(rng, dtype, (1400, 6 if params else 37)):
+        X = table[20:].astype(dtype)
+        Q = np.r_[table[:10].astype(dtype), table[10:20] * 1.01 + 1e-7]
+        index, expected = build(X, metric, metric_params=params), ranked(X, Q, metric, **params)
+        for k in (1, 40):
+            assert_nearest(index.query(Q, k), expected)
+        assert_nearest(index.query(Q[:10].astype(dtype), 7), [part[:10] for part in expected])
+        assert_array_equal(index.stored_rows(), X, strict=True)
+
+
+@pytest.mark.parametrize("longer", [50, 1e4, 1e30])
+def test_inner_products_after_longer_rows_are_added(build, engine, rng, longer):
+    X = rng.normal(size=(3000, 24)) * np.exp(rng.normal(size=(3000, 1))) + 1
+    X[-3:] *= longer
+    Q = rng.normal(size=(30, 24)) * 10.0 ** rng.integers(-9, 9, (30, 1))
+    Q[0], Q[1], Q[2], Q[3] = 0, 1e-200 * Q[1], 1e80 * Q[2], -1
+    index, expected = build(X[:-3], "inner_product"), ranked(X, Q, "inner_product")
+    index.add(sparse.csr_array(X[-3:]) if engine == "inverted" else X[-3:])
+    for each in index, build(X, "inner_product"):
+        assert_nearest(each.query(Q[:9], 10), [part[:9] for part in expected])
+        assert_nearest(each.query(Q, 10), expected)
+
+
 @pytest.mark.parametrize("columns", [1, 2, 3, 7, 8, 9, 33, 130])
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "inner_product"])
 def test_any_width(build, rng, metric, columns):
     for table in awkward_tables(rng, 2500, columns):
         X, Q = table[13:], table[:13]
@@ -117,7 +163,7 @@ def test_differences_whose_squares_underflow(build):
     assert_allclose(distances, [[0.5e-200, 1.5e-200, 2.5e-200]])
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
 def test_a_self_query_leaves_out_its_own_row_and_not_its_duplicates(build, rng, metric):
     for X in (rng.normal(size=(300, 3)), rng.integers(0, 2, (1100, 2)) * 1.0):
         index, expected = build(X, metric), ranked(X, None, metric)
@@ -167,24 +213,48 @@ def test_radius_answers_of_very_different_sizes(build, rng, monkeypatch):
     assert_within(build(X).query_radius(Q, 0.2), ranked(X, Q), 0.2)
 
 
-@pytest.mark.parametrize("name", ["euclidean", "weighted euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize(
+    "name", ["euclidean", "weighted euclidean", "manhattan", "cosine", "inner product", "jaccard"]
+)
 def test_an_engine_takes_back_its_arrays_and_builds_nothing(
-    build, is_cpu_engine, rng, name, monkeypatch
+    build, is_cpu_engine, rng, name, monkeypatch, tmp_path
 ):
     metric, params = METRICS[name]
-    for table in awkward_tables(rng, 1300, 6):
+    for table in *awkward_tables(rng, 1300, 6), rng.integers(0, 256, (1300, 6), np.uint8):
         X, Q = table[20:], table[:20]
         index = build(X, metric, metric_params=params)
-        sent = pickle.dumps(index_to_contents(index, with_engine=True))
-        assert b"nearkin" not in sent  # so it holds only arrays and plain values
+        index.save(tmp_path / "index")
         with monkeypatch.context() as patch:
             if is_cpu_engine:
                 patch.delattr("nearkin.search.cpu.backend.plan_index")
                 patch.setattr(type(backend_of(index).engine), "build", None)
-            copy = index_from_contents(pickle.loads(sent), index.device)
-        assert_nearest(copy.query(Q, 9), ranked(X, Q, metric, **params))
+            copies = [pickle.loads(pickle.dumps(index))]
+            copies += [
+                nearkin.load(tmp_path / "index", index.device, mmap=m) for m in (False, True)
+            ]
+        for copy in copies:
+            assert_nearest(copy.query(Q, 9), ranked(X, Q, metric, **params))
         assert_array_equal(copy.add(index.stored_rows()[:2]), [1280, 1281])
         assert_nearest(copy.query(Q, 9), ranked(np.r_[X, X[:2]], Q, metric, **params))
+
+
+def test_removed_rows_are_never_found(build, engine, rng):
+    """A few queries look tombstones up, and many get a mask."""
+    for X in rng.normal(size=(4000, 3)), rng.integers(0, 3, (4000, 3)) * 1.0:
+        index, alive, Q = (
+            build(X),
+            np.ones(len(X), bool),
+            rng.normal(size=(30 if engine == "gpu" else 1100, 3)),
+        )
+        for _ in range(3):
+            gone = np.unique(index.query(Q[:3], 150).indices)
+            index.remove(gone)
+            alive[gone] = False
+            distances, rows = ranked(X[alive], Q[:20])
+            expected = distances, np.flatnonzero(alive)[rows]
+            for count, k in (1, 5), (1, 40), (3, 700), (len(Q), 5):
+                found = [part[:20] for part in index.query(Q[:count], k)]
+                assert_nearest(found, [part[:count] for part in expected])
 
 
 def test_no_queries(build):
@@ -199,7 +269,7 @@ VALUES = st.one_of(
 )
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
 @settings(max_examples=40)
 @given(data=st.data())
 def test_any_table(build, metric, data):

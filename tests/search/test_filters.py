@@ -1,12 +1,14 @@
-"""A mask of allowed rows, and a largest distance."""
+"""Allowed ids, as a list or a mask, and a largest distance."""
 
 import numpy as np
 import pytest
-from inspecting import backend_of, engine_for
+from inspecting import backend_of
 from oracle import assert_nearest, assert_within, ranked
 from scipy import sparse
 
 from nearkin import Index
+from nearkin.search.cpu import backend
+from nearkin.search.cpu.planner import Workload, plan_filter
 
 
 def among(expected, allowed, largest=np.inf):
@@ -18,13 +20,19 @@ def among(expected, allowed, largest=np.inf):
     return [np.take_along_axis(part, order, 1) for part in padded]
 
 
+@pytest.mark.parametrize("way", ["list", "copy", "hide"])
 @pytest.mark.parametrize("share", [0, 0.002, 0.5, 1])
-def test_only_allowed_rows_are_found(build, rng, share):
+def test_only_allowed_rows_are_found(build, is_cpu_engine, rng, share, way, monkeypatch):
+    if way != "hide" and not is_cpu_engine:
+        pytest.skip("a GPU always hides the other rows")
+    monkeypatch.setattr(backend, "plan_filter", lambda _, rows, __: way if rows else "list")
+    monkeypatch.setattr(backend.CpuBackend, "search_prepared", lambda *_: None)
     for X in (rng.normal(size=(3000, 4)), rng.integers(0, 2, (3000, 4)) * 1.0):
         Q, allowed = rng.normal(size=(30, 4)), rng.random(3000) < share
         index, expected = build(X), among(ranked(X, Q), allowed)
         for k in (1, 10, 40):
             assert_nearest(index.query(Q, k, allowed=allowed), expected)
+        assert_nearest(index.query(Q[:1], 10, allowed=allowed), [part[:1] for part in expected])
         assert_within(index.query_radius(Q, 1.5, allowed=allowed), expected, 1.5)
         assert_nearest(index.query(Q, 3), ranked(X, Q))
 
@@ -40,7 +48,7 @@ def test_a_strict_mask_on_a_large_batch_gets_an_engine_of_its_own(rng):
     X, Q, allowed = rng.normal(size=(50_000, 3)), rng.normal(size=(9000, 3)), np.zeros(50_000, bool)
     allowed[::1000] = True
     index = Index(X)
-    assert len(engine_for(backend_of(index).restricted(allowed), len(Q), 5).storage.rows) == 50
+    assert plan_filter(backend_of(index).engine, 50, Workload(len(Q), 5, 1)) == "copy"
     distances, rows = ranked(X[allowed], Q)
     assert_nearest(index.query(Q, 5, allowed=allowed), (distances, rows * 1000))
 
@@ -51,6 +59,54 @@ def test_a_mask_on_sparse_rows(rng):
     assert_nearest(found, among(ranked(X, None, "cosine"), allowed))
 
 
-def test_a_mask_must_be_one_boolean_for_each_row():
-    with pytest.raises(ValueError, match="allowed must be 3 booleans"):
-        Index(np.eye(3)).query(None, 1, allowed=[0, 2])
+def test_the_way_to_filter_follows_the_rows_allowed(rng):
+    engine = backend_of(Index(rng.standard_normal((100_000, 64), np.float32))).engine
+    for rows, queries, way in (100, 1, "list"), (3000, 1, "list"), (3000, 2000, "copy"):
+        assert plan_filter(engine, rows, Workload(queries, 10, 1)) == way
+    assert plan_filter(engine, 90_000, Workload(1, 10, 1)) == "hide"
+
+
+@pytest.mark.parametrize("count", [1, 3, 200])
+def test_a_long_list_is_shared_among_threads(rng, count, monkeypatch):
+    monkeypatch.setattr(backend, "plan_filter", lambda *_: "list")
+    X, Q = rng.integers(0, 3, (20_000, 40), np.int8), rng.integers(0, 3, (count, 40))
+    ids = rng.permutation(len(X))
+    found = Index(X, ids=ids, n_jobs=3).query(Q, 30, allowed=np.arange(15_000))
+    distances, rows = ranked(X[ids < 15_000], Q[:3])
+    assert_nearest([part[:3] for part in found], (distances, ids[ids < 15_000][rows]))
+
+
+@pytest.mark.parametrize(
+    "allowed",
+    [
+        [4, 2, 4, 77, 2**63 - 1],
+        {2, 4},
+        range(2, 5, 2),
+        np.uint8([2, 4]),
+        iter([2, 4]),
+        [False, False, True, False, True],
+        np.isin(np.arange(99), [2, 4, 98]),
+    ],
+)
+def test_a_filter_in_any_form(allowed):
+    found = Index(np.arange(9.0)[:, None]).query([[8]], 3, allowed=allowed)
+    assert found.indices.tolist() == [[4, 2, -1]]
+
+
+def test_a_filter_outlasts_updates():
+    index, ids = Index(np.arange(9.0)[:, None]), np.array([1, 3, 5, 20])
+    for allowed in ids, np.isin(np.arange(21), ids):
+        assert index.query([[0]], 4, allowed=allowed).indices.tolist() == [[1, 3, 5, -1]]
+    index.remove(1), index.update(3, [[7]]), index.add([[0], [0]], ids=[20, 21])
+    for allowed in ids, np.isin(np.arange(21), ids):
+        assert index.query([[0]], 4, allowed=allowed).indices.tolist() == [[20, 5, 3, -1]]
+    assert index.query([[0]], 1, allowed=[]).indices.tolist() == [[-1]]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "message"),
+    [([0.0, 2.0], "list of ids"), ([[0, 2]], r"shape \(1, 2\)"), ([2, -1], "got -1"), (2, "shape")],
+)
+def test_a_filter_that_names_no_ids_is_refused(allowed, message):
+    with pytest.raises(ValueError, match=message):
+        Index(np.eye(3)).query(None, 1, allowed=allowed)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import signal
 import threading
 import time
@@ -19,7 +20,6 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 from nearkin import Index
 from nearkin.kernels.registry import load_compiler
 from nearkin.parallel import ForkSafeLock, one_blas_thread
-from nearkin.search import index_from_contents, index_to_contents
 from nearkin.search.cpu.cost_model import CostModel
 from nearkin.search.segments import SegmentSet
 
@@ -86,7 +86,7 @@ def test_a_child_forked_during_an_update_has_the_rows_from_before(
 ):
     X, lost, more = rng.normal(size=(3, 50, 3))
     index = Index(X, algorithm="kd_tree")
-    index = index_from_contents(index_to_contents(index, with_engine=True)) if sent else index
+    index = pickle.loads(pickle.dumps(index)) if sent else index
     reached, resume, original = threading.Event(), threading.Event(), getattr(owner, step)
 
     def paused(*arguments):

@@ -101,8 +101,10 @@ def test_rows_outside_a_metrics_domain_are_named():
         Index(np.eye(3), "haversine")
     with pytest.raises(ValueError, match="Row 1 of X is shorter"):
         Index([[0, 0], [1e-200, 0]], "cosine")
-    with pytest.raises(ValueError, match="at least one row"):
-        Index(np.empty((0, 2)))
+    with pytest.raises(ValueError, match="at least one column"):
+        Index(np.empty((2, 0)))
+    with pytest.raises(ValueError, match="no rows to estimate the covariance"):
+        Index(np.empty((0, 2)), "mahalanobis")
 
 
 @pytest.mark.parametrize("algorithm", ["kd_tree", "brute"])

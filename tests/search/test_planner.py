@@ -13,7 +13,6 @@ from nearkin.kernels.registry import kernel, processor
 from nearkin.kernels.runtime.targets import TARGETS
 from nearkin.kernels.simd import load, store
 from nearkin.kernels.tree_build import MAX_DEPTH
-from nearkin.search import index_from_contents, index_to_contents
 from nearkin.search.cpu import byte_lists, cascade, quantized, self_join
 from nearkin.search.cpu.cascade import CascadeEngine
 from nearkin.search.cpu.cascade_trial import choose_stages
@@ -22,6 +21,7 @@ from nearkin.search.cpu.encoding import encode_rows
 from nearkin.search.cpu.engine import Task
 from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.partition import partition
+from nearkin.search.cpu.planner import plan_filter
 from nearkin.search.cpu.quantized import QuantizedEngine
 from nearkin.search.cpu.tree import KdTreeEngine
 from nearkin.search.cpu.tree_trial import estimate_tree_work
@@ -109,8 +109,8 @@ def test_codes_from_another_kind_of_processor_are_made_again(rng, monkeypatch, m
             patch.setattr(module, "processor", lambda: other)
         for engine in QuantizedEngine, CascadeEngine:
             patch.setattr(engine, "measure_waste", lambda *_: None)
-        contents = index_to_contents(Index(X, metric, "brute"), with_engine=True)
-    index = index_from_contents(contents)
+        sent = pickle.dumps(Index(X, metric, "brute"))
+    index = pickle.loads(sent)
     engine = backend_of(index).engine
     if metric == "manhattan":
         assert engine.codes.biases[0].nbytes == processor().tile_bytes
@@ -172,9 +172,7 @@ def test_a_filtered_self_query_answers_for_the_hidden_rows_too(rng, monkeypatch)
     monkeypatch.setattr(self_join, "pays", lambda *_: True)
     X = rng.standard_normal((12_000, 48), np.float32)
     index, allowed = Index(X, algorithm="brute"), np.arange(len(X)) < 3000
-    rebuilt = engine_for(backend_of(index).restricted(allowed), len(X), k=4)
-    assert isinstance(rebuilt, CascadeEngine)
-    assert not rebuilt.storage.masked
+    assert plan_filter(backend_of(index).engine, 3000, Workload(len(X), 4, 1)) == "copy"
     distances, rows = index.query(None, 3, allowed=allowed)
     assert_nearest((distances[-20:], rows[-20:]), ranked(X[allowed], X[-20:]))
 
@@ -182,7 +180,7 @@ def test_a_filtered_self_query_answers_for_the_hidden_rows_too(rng, monkeypatch)
 def test_an_engine_is_kept_only_if_it_holds_every_row(rng):
     X, Q = rng.normal(size=(500, 2)), rng.normal(size=(100_000, 2))
     index = Index(X)
-    index.query(Q, 1, allowed=np.arange(500) > 9)
+    index.query(Q, 1, allowed=np.arange(500) > 299)
     assert isinstance(backend_of(index).engine, FlatEngine)
     index.query(Q, 1)
     assert isinstance(backend_of(index).engine, KdTreeEngine)
@@ -205,8 +203,7 @@ def test_a_large_self_query_filters_each_pair_once(rng, monkeypatch):
 @pytest.mark.parametrize("columns", [5, 9, 12, 17, 100])
 def test_a_scan_stays_within_two_and_a_half_times_the_data(rng, columns, dtype):
     X = rng.standard_normal((30_000, columns), dtype)
-    contents = index_to_contents(Index(X, algorithm="brute"), with_engine=True)
-    assert len(pickle.dumps(contents)) <= 2.5 * X.nbytes
+    assert len(pickle.dumps(Index(X, algorithm="brute"))) <= 2.5 * X.nbytes
 
 
 @pytest.mark.parametrize(

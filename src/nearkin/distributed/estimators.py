@@ -26,7 +26,7 @@ from nearkin.distributed.ordering import in_fixed_order
 from nearkin.distributed.queries import TopK
 from nearkin.distributed.tasks import constant, fetch, task
 from nearkin.parameters import COUNT, check_parameters
-from nearkin.search import Neighbors
+from nearkin.search import Neighbors, refuse_signed
 from nearkin.voting import NeighborWeights, Weighting
 
 
@@ -68,6 +68,8 @@ class _DistributedPredictor(BaseEstimator):
         1
         """
         check_parameters(self, n_neighbors=COUNT)
+        if voting.needs_unsigned_distances(self.weights):
+            refuse_signed(self.metric, f"weights={self.weights!r}")
         options = self.get_params()
         del options["n_neighbors"], options["weights"]
         X, y, _ = _aligned(sources.opened(X), y, self.columns)

@@ -82,8 +82,10 @@ class Index:
         if self._targets is not None and len(self._targets) != len(table):
             raise ValueError(f"X has {len(table):,} rows, but y has {len(self._targets):,}.")
         self.metric = metric
+        if len(table) == 0:
+            raise ValueError(f"X needs at least one row, but has shape {table.shape}.")
         # The client only checks rows, so it needs no GPU, and none of them but their shape.
-        placeholder = np.zeros((min(len(table), 1), table.shape[1]), table.dtype)
+        placeholder = np.zeros((1, table.shape[1]), table.dtype)
         fit = functools.partial(IndexConfig.fit, placeholder, metric, algorithm, n_jobs, "cpu", p)
         self._config, _ = fit(metric_params)
         spec = self._config.metric.spec
@@ -112,8 +114,8 @@ class Index:
             By default, each stored row in turn, with that row itself left out.
         k : int, default 5
             How many to find.
-        allowed : NumPy or Dask array of bool, of shape (rows,), optional
-            Only these rows can be found.
+        allowed : NumPy or Dask array of int or of bool, optional
+            Only these rows can be found: their positions, or a mask.
         max_distance : float, or array of shape (queries,), optional
             Only rows at this distance or less can be found.
 
@@ -146,8 +148,8 @@ class Index:
             None asks for each stored row in turn, with that row itself left out.
         r : float, or array of shape (queries,)
             The radius.
-        allowed : NumPy or Dask array of bool, of shape (rows,), optional
-            Only these rows can be found.
+        allowed : NumPy or Dask array of int or of bool, optional
+            Only these rows can be found: their positions, or a mask.
 
         Returns
         -------
@@ -212,7 +214,9 @@ class Index:
         table = sources.split_chunks(table, min(longest, _BATCH_VALUES // (table.shape[1] + 2 * k)))
         radius_chunks = [None] * table.npartitions
         if radii is not None or radii_name == "r":  # `r` is required, so its None is refused
-            radius_chunks = _radius_chunks(radii, table, radii_name)
+            radius_chunks = _radius_chunks(
+                radii, table, radii_name, self._config.metric.spec.signed
+            )
         chunks = zip(sources.chunks_of(table), radius_chunks, table.chunks[0], strict=True)
         return [
             (task(_batch, self._checker, rows, first, r, Q is None, name, radii_name), size)
@@ -261,10 +265,10 @@ def _join(Q: Any, fields: list[Batches], metas: Sequence[Array]) -> list[Any]:
     return [np.concatenate([next(fetched) for _ in parts]) for parts in fields]
 
 
-def _radius_chunks(radii: Any, table: da.Array, name: str) -> list[Lazy]:
+def _radius_chunks(radii: Any, table: da.Array, name: str, signed: bool) -> list[Lazy]:
     """Return the radii for each chunk of queries. Lazy ones are checked when they are read."""
     if not (is_lazy(radii) and radii.shape == (len(table),)):
-        checked = check_radii(radii, len(table), name)
+        checked = check_radii(radii, len(table), name, signed=signed)
         # One radius for all stays one number in the graph. The sum is 0 if there are no queries.
         radii = da.from_array(checked, name=False) if np.ndim(radii) else checked[:1].sum()
     return list(da.broadcast_to(radii, (len(table),)).rechunk((table.chunks[0],)).to_delayed())
@@ -280,5 +284,6 @@ def _batch(
     radii_name: str,
 ) -> queries.QueryBatch:
     rows = check_chunk(rows, first, config, name)
-    radii = None if radii is None else check_radii(radii, len(rows), radii_name)
+    if radii is not None:
+        radii = check_radii(radii, len(rows), radii_name, signed=config.metric.spec.signed)
     return queries.QueryBatch(rows, radii, first + np.arange(len(rows)) if is_stored else None)

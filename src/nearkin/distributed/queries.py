@@ -118,8 +118,7 @@ def _requests(
     radii: Any = np.inf if batch.radii is None else batch.radii
     if found is not None:
         distances, *_ = found
-        # A user's own metric may give negative distances, but a radius cannot be negative.
-        radii = np.minimum(radii, np.maximum(distances[:, -1], 0))
+        radii = np.minimum(radii, distances[:, -1])
     everyone = np.ones(len(batch.queries), bool)
     near = (everyone if box is None else box.may_hold(batch.queries, radii) for box in boxes)
     return [_request(asked & (firsts != number), radii) for number, asked in enumerate(near)]
@@ -133,6 +132,8 @@ def _search_nearest(
         return None
     mask = None if allowed is None else allowed[shard.ids]
     k = min(k, len(shard.ids))
+    if radii is not None and callable(shard.index.metric):
+        radii = np.maximum(radii, 0)  # its distances may be negative, but it takes no such radius
     distances, rows = shard.index.query(batch.queries[asked], k, allowed=mask, max_distance=radii)
     if not (found := rows[:, 0] >= 0).all():
         asked, distances, rows = asked[found], distances[found], rows[found]

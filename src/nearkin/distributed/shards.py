@@ -9,7 +9,6 @@ import dask
 import dask.array as da
 import numpy as np
 
-from nearkin import search
 from nearkin.arrays import Array, Floats, Longs, golden_ratio_order
 from nearkin.distributed.partition import SplitNode, build_partition, rows_by_region
 from nearkin.distributed.sources import chunks_of, split_chunks
@@ -32,14 +31,6 @@ class Shard:
         self.targets = targets
         self.size = size  # in bytes
         self.box = BoundingBox.around(index)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Dask pickles a shard to spill it to disk, or to move it to an idle worker."""
-        contents = search.index_to_contents(self.index, with_engine=True)
-        return vars(self) | {"index": (contents, self.index.device)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, index=search.index_from_contents(*state["index"]))
 
     def __sizeof__(self) -> int:
         """Dask reads this, and so brings queries to a shard, not the shard to them."""

@@ -16,6 +16,13 @@ tile compares in registers. A panel with any such product is a *hit*, and its ro
 
 All of this is float32. No term exceeds `(t + eq + |q| + |X|)^2`, and a test involves under 32
 roundings, so `_SLACK` times that square covers them all.
+
+For inner products there is one list, around the origin, and a row matters only if its component
+along the query is at least `PRODUCT_SHIFT - reach`. Squares and inner radii are then stored as 0,
+so that `key = -2 X.Q`. With `t` less that shift, Cauchy-Schwarz gives both tests::
+
+    -|X| <= t                                which skips all the short rows
+    key <= 2 t |q| + 2 |X| eq
 """
 
 from typing import Any, NamedTuple
@@ -46,6 +53,7 @@ BLOCK_PANELS = 64  # at most, so that a word has a bit for each
 PANELS_AT_ONCE = 16
 QUEUED_AT_ONCE = 1024  # survivors wait until there are this many, so that fetching them overlaps
 DISTANCE, QUERY_STEP, QUERY_ERROR, QUERY_SQUARE = range(4)  # the fields that describe a query
+PRODUCT_SHIFT = 2.0**16  # longer than any code, so that a reach is never negative
 
 _SLACK = 2.0**-19
 _RING_SLACK = 2.0**-3  # radii and distances are under 2**16, where a rounding is under 2**-8
@@ -112,9 +120,15 @@ def empty_filtering(
 
 
 @inline
-def _highest_keys(work: Filtering, query: int, within: Any, outer: Any) -> tuple[Any, Any]:
+def _highest_keys(
+    lists: ByteLists, work: Filtering, query: int, within: Any, outer: Any
+) -> tuple[Any, Any]:
     """Return both bounds on a key, for `t = within` and `|X| <= outer`. Either may be a vector."""
     distance, error = work.terms[query, DISTANCE], work.terms[query, QUERY_ERROR]
+    if lists.by_product:
+        slack = (within + outer + PRODUCT_SHIFT) * ((distance + error) * 2 * _SLACK)
+        highest = (within - PRODUCT_SHIFT) * (distance + distance) + outer * (error + error) + slack
+        return highest, highest
     largest = within + outer + (error + distance)
     slack = largest * largest * _SLACK
     by_triangle = (within + error) * (within + error) - work.terms[query, QUERY_SQUARE]
@@ -131,7 +145,9 @@ def panel_bounds(lists: ByteLists, work: Filtering, query: int, first: int) -> t
     inner, outer = _field(lists, INNER_RADIUS, first), _field(lists, OUTER_RADIUS, first)
     within, distance = _field(lists, ERROR, first) + reaches, work.terms[query, DISTANCE]
     gaps = simd.maximum(inner - distance, distance - outer)
-    by_triangle, by_product = _highest_keys(work, query, within, outer)
+    if lists.by_product:
+        gaps = PRODUCT_SHIFT - outer
+    by_triangle, by_product = _highest_keys(lists, work, query, within, outer)
     return simd.minimum(by_triangle, by_product), movemask(gaps <= within + _RING_SLACK)
 
 
@@ -165,6 +181,6 @@ def passing_rows(lists: ByteLists, work: Filtering, query: int, panel: int, keys
         reaches = simd.maximum(
             load(work.heirs.reaches, panel * lists.squares.shape[1], keys), reach
         )
-        by_triangle, by_product = _highest_keys(work, query, reaches + error, outer)
+        by_triangle, by_product = _highest_keys(lists, work, query, reaches + error, outer)
         return movemask(keys <= simd.minimum(by_triangle, by_product))
-    return movemask(keys <= min(_highest_keys(work, query, reach + error, outer)))
+    return movemask(keys <= min(_highest_keys(lists, work, query, reach + error, outer)))

@@ -66,6 +66,7 @@ class ByteLists(NamedTuple):
     words: Array  # panels x words x (slots * lane_pairs), as pairs of bytes
     squares: Singles  # panels x slots: the squared length of the rounded residual, or infinity
     panels: Singles  # fields x panels, padded. The radii are those lengths' least and greatest
+    by_product: bool = False  # whether rows are ranked by inner product; see `byte_bounds`
 
 
 class Residual(NamedTuple):

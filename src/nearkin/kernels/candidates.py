@@ -6,9 +6,10 @@ later overtaken are never fetched: usually only k are left to refine. This is th
 VA-file (Weber, Schek and Blott, "A Quantitative Analysis and Performance Study for
 Similarity-Search Methods in High-Dimensional Spaces", 1998), and every engine uses it.
 
-Bounds are kept as *keys*, the upper 32 bits of a float64. They order as the floats do, and sixteen
-fit in one register. For k up to 16, that *top-k register* holds the lowest upper bounds, sorted.
-For more, the k-th lowest is found by bisection each time the list has grown enough.
+Bounds are kept as *keys*: the upper 32 bits of a float64, with all but the sign inverted if it is
+negative. They order as the floats do, and sixteen fit in one register. For k up to 16, that *top-k
+register* holds the lowest upper bounds, sorted. For more, the k-th lowest is found by bisection
+each time the list has grown enough.
 """
 
 from typing import Any, NamedTuple
@@ -20,10 +21,12 @@ from nearkin.kernels import simd
 from nearkin.kernels.error_bounds import ErrorBounds, threshold_for_reduced
 from nearkin.kernels.registry import inline, subroutine
 from nearkin.kernels.simd import Vector, load, movemask, read, reinterpret, splat, store
+from nearkin.kernels.tombstones import Tombstones, first_live, hides_any
 
 REGISTER_KEYS = 16
 MOST_PUSHED = 64  # an engine pushes at most this many rows between updates of the threshold
 LOWER, UPPER, POSITION = range(3)  # the fields of an entry
+LOWEST_KEY = -(2**31)
 
 _INFINITE_KEY = 0x7FF00000
 _HIGHEST_KEY = 2**31 - 1
@@ -47,6 +50,8 @@ class Candidates(NamedTuple):
     bounds: ErrorBounds
     rows: Integers  # the row number at each position, or -1 where it is hidden
     masked: bool  # whether any is hidden
+    next_duplicate: Integers  # by row number, as `duplicates` links them; or empty
+    tombstones: Tombstones  # these hide rows too
     states: Array
     registers: Integers  # slots x REGISTER_KEYS
     entries: Integers  # slots x fields x capacity
@@ -59,19 +64,30 @@ def list_capacity(k: int, stored_rows: int) -> int:
 
 
 def empty_candidates(
-    slots: int, k: int, bounds: ErrorBounds, rows: Integers, masked: bool
+    slots: int, k: int, bounds: ErrorBounds, layout: tuple[Integers, bool, Integers, Tombstones]
 ) -> Candidates:
     states = np.empty(slots, _STATE)
     registers = np.empty((slots, REGISTER_KEYS), np.int32)
-    entries = np.empty((slots, 3, list_capacity(k, len(rows))), np.int32)
+    entries = np.empty((slots, 3, list_capacity(k, len(layout[0]))), np.int32)
     spill = np.empty(MOST_PUSHED, np.int32)
-    return Candidates(k, bounds, rows, masked, states, registers, entries, spill)
+    return Candidates(k, bounds, *layout, states, registers, entries, spill)
+
+
+@inline
+def _in_order(upper_bits: Any) -> Any:
+    return upper_bits ^ ((upper_bits >> 31) & _HIGHEST_KEY)
 
 
 @inline
 def key_of(value: float) -> int:
     """Round a reduced distance down to a key. One more than this is an upper bound."""
-    return reinterpret(value, np.int64) >> 32
+    return _in_order(reinterpret(value, np.int64) >> 32)
+
+
+@inline
+def _least_with_key(key: Any) -> float:
+    bits = key << 32
+    return reinterpret(bits ^ ((bits >> 63) & (2**63 - 1)), np.float64)
 
 
 @inline
@@ -117,7 +133,18 @@ def visible(lists: Candidates, chosen: int, first: int, stop: int) -> int:
     if lists.masked:
         real = simd.lane_indices(np.int32, MOST_PUSHED) < stop - first
         chosen &= movemask(simd.masked_load(lists.rows, first, real) >= 0)
-    return chosen & ~(-2 << (min(stop - first, MOST_PUSHED) - 1))
+    chosen &= ~(-2 << (min(stop - first, MOST_PUSHED) - 1))
+    unseen = chosen if hides_any(lists.tombstones) else 0
+    while unseen:
+        lane = simd.trailing_zeros(unseen)
+        unseen &= unseen - 1
+        chosen ^= int(not is_visible(lists, first + lane)) << lane
+    return chosen
+
+
+@inline
+def is_visible(lists: Candidates, position: int) -> bool:
+    return first_live(lists.tombstones, lists.next_duplicate, read(lists.rows, position)) >= 0
 
 
 @inline
@@ -148,7 +175,7 @@ def push_panel(lists: Candidates, slot: int, reduced: Vector, first: int, size: 
     while chosen:
         lane = simd.trailing_zeros(chosen)
         chosen &= chosen - 1
-        key = read(lists.spill, lane)
+        key = _in_order(read(lists.spill, lane))
         set_entry(lists.entries, slot, count, key, key + 1, first + lane)
         register = _insert(register, key + 1)
         count += 1
@@ -177,7 +204,7 @@ def lower_threshold(lists: Candidates, slot: int, upper_key: Any) -> None:
     state = lists.states[slot]
     if upper_key < state.upper_key:
         state.upper_key = upper_key
-        upper = reinterpret(upper_key << 32, np.float64)
+        upper = _least_with_key(upper_key)
         threshold = threshold_for_reduced(lists.bounds, upper, state.absolute_error)
         state.threshold = min(state.threshold, threshold)
 
@@ -189,7 +216,7 @@ def kth_lowest(keys: Integers, start: int, count: int, k: int) -> int:
     It overwrites the `MOST_PUSHED` places after the keys.
     """
     store(keys, start + count, splat(np.int32(_HIGHEST_KEY), MOST_PUSHED))
-    low, high = -_HIGHEST_KEY - 1, _HIGHEST_KEY
+    low, high = LOWEST_KEY, _HIGHEST_KEY
     while low < high:
         middle = (low + high) >> 1
         within = 0

@@ -1,7 +1,8 @@
 """The cascade: choose each query's lists, filter those in bytes, and measure the survivors.
 
 Survivors are measured on their 16-bit codes, and become candidates with the bounds that `quantizer`
-derives. A query's *reach* is its threshold as a distance between the points that the filter sees.
+derives; `cascade_stored` serves where those codes are not kept. A query's *reach* is its threshold
+as a distance between the points that the filter sees.
 """
 
 import math
@@ -9,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array, Integers, Longs, Singles
+from nearkin.arrays import Array, Floats, Integers, Longs, Singles
 from nearkin.kernels import candidates, simd
 from nearkin.kernels.arguments import Batch, Refiner, RowShare
-from nearkin.kernels.byte_bounds import DISTANCE, Filtering
+from nearkin.kernels.byte_bounds import DISTANCE, PRODUCT_SHIFT, Filtering
 from nearkin.kernels.byte_codes import ByteLists
 from nearkin.kernels.candidates import Candidates
 from nearkin.kernels.inheritance import NO_ENTRY, SLOT_BITS, Inheritance, pass_on
@@ -22,6 +23,7 @@ from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
 from nearkin.kernels.registry import inline, kernel
 from nearkin.kernels.runtime.blocks import BoundKernel
 from nearkin.kernels.simd import read, store
+from nearkin.kernels.tombstones import hides_any
 
 GIVEN_UP = -1.0  # as a reach
 
@@ -35,7 +37,7 @@ class FineRows(NamedTuple):
     """The stored rows' 16-bit codes."""
 
     quantizer: ScalarQuantizer
-    codes: Array  # positions x axes
+    codes: Array  # positions x axes; or none of the positions
     errors: Singles  # by position, rounded up; or empty, if none exceeds the next
     rounding: float  # the largest of any point
     projection_error: float  # how much farther apart the filter's points can be than these
@@ -47,6 +49,7 @@ class Measuring(NamedTuple):
     squares: Longs  # by place in the queue
     measured: Longs  # by query: how many rows so far
     most_refined: int  # how many rows a query may refine before it is given up
+    product_terms: Floats  # from `quantizer.encode_directions`; or empty, for distances
 
 
 class Probing(NamedTuple):
@@ -61,11 +64,54 @@ def empty_probing(queries: int, radii: Singles) -> Probing:
 
 
 @inline
+def _product_reach(rows: FineRows, asked: Measuring, query: int, highest: float) -> float:
+    """Return the reach for rows whose negated product with the query is at most `highest`.
+
+    In steps, a row is the centre plus `r`, and the query is `u`. Their codes are `R` and `U`, and
+    `r.u <= R.U + rounding(r) |U| + |r| rounding(u)`. Clipped rows always pass the filter, and no
+    other is longer than the quantizer's ball.
+    """
+    step, with_centre = asked.product_terms[query, 0], asked.product_terms[query, 1]
+    steps = (highest + with_centre) / (rows.quantizer.step * step)
+    steps += rows.quantizer.longest * read(asked.encoded.roundings, query)
+    along = steps / math.sqrt(max(read(asked.encoded.squares, query), 1.0))
+    return max(PRODUCT_SHIFT + along + rows.rounding, 0.0)
+
+
+@inline
 def _set_reach(lists: Candidates, rows: FineRows, asked: Measuring, query: int) -> None:
     state = lists.states[query]
-    reach = math.sqrt(state.threshold) / rows.quantizer.step + rows.rounding + rows.projection_error
-    reach = min(reach + read(asked.encoded.roundings, query), ENDLESS) * (1 + 2.0**-22)
+    if len(asked.product_terms):  # the absolute error also covers the product with the centre
+        reach = _product_reach(rows, asked, query, state.threshold + 2 * state.absolute_error)
+    else:
+        reach = math.sqrt(state.threshold) / rows.quantizer.step + rows.rounding
+        reach += rows.projection_error + read(asked.encoded.roundings, query)
+    reach = min(reach, ENDLESS) * (1 + 2.0**-22)
     store(asked.reaches, query, reach if state.refined <= asked.most_refined else GIVEN_UP)
+
+
+@inline
+def keep_visible(lists: Candidates, members: Integers, queue: Integers, count: int) -> int:
+    """Drop hidden rows from the queue, and any padding that a damaged file lets through."""
+    kept, may_hide = 0, lists.masked or hides_any(lists.tombstones)
+    for at in range(count):
+        position = read(members, read(queue, 2 * at + 1))
+        store(queue, 2 * kept, simd.load(queue, 2 * at, 2))
+        kept += position >= 0 and (not may_hide or candidates.is_visible(lists, position))
+    return kept
+
+
+@inline
+def update_reach(
+    lists: Candidates, refiner: Refiner, rows: FineRows, asked: Measuring, query: int
+) -> None:
+    """Follow the pushing of a row."""
+    threshold = lists.states[query].threshold
+    is_crowded = candidates.update_threshold(lists, query)
+    if is_crowded:
+        resolve_near_ties(lists, query, refiner)
+    if is_crowded or lists.states[query].threshold < threshold:
+        _set_reach(lists, rows, asked, query)
 
 
 @inline
@@ -114,12 +160,9 @@ def measure_survivors(
     count: int,
 ) -> None:
     """Push those of the queue's rows that their 16-bit codes do not exclude either."""
-    kept = 0
-    for at in range(count):
-        position = read(members, read(queue, 2 * at + 1))
-        simd.prefetch(rows.codes, position * rows.codes.shape[1])
-        store(queue, 2 * kept, simd.load(queue, 2 * at, 2))
-        kept += not lists.masked or read(lists.rows, position) >= 0
+    kept = keep_visible(lists, members, queue, count)
+    for at in range(kept):
+        simd.prefetch(rows.codes, read(members, read(queue, 2 * at + 1)) * rows.codes.shape[1])
     _measure_queue(rows, asked, members, queue, kept)
     for at in range(kept):
         query, slot, square = read(queue, 2 * at), read(queue, 2 * at + 1), read(asked.squares, at)
@@ -131,12 +174,7 @@ def measure_survivors(
         reach = np.float64(read(asked.reaches, query))
         if square <= reach * abs(reach):
             _push(lists, rows, asked, query, read(members, slot), square)
-            threshold = lists.states[query].threshold
-            is_crowded = candidates.update_threshold(lists, query)
-            if is_crowded:
-                resolve_near_ties(lists, query, refiner)
-            if is_crowded or lists.states[query].threshold < threshold:
-                _set_reach(lists, rows, asked, query)
+            update_reach(lists, refiner, rows, asked, query)
 
 
 @inline

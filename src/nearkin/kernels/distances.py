@@ -30,6 +30,9 @@ from nearkin.kernels.simd import (
 Formula: TypeAlias = Any
 
 exact_distances = method("distances")  # (formula, panel, query) -> a distance for each row
+# For rows of bits: (formula, how many columns differ, how many are set in each row, how many in the
+# query, columns) -> a distance for each row
+distances_from_counts = method("from_counts")
 
 UNDERFLOW_LIMIT = 1e-180  # a sum below this may have lost terms, and is summed again, rescaled
 RESCALE = 2.0**600  # a power of two, so that rescaling is exact
@@ -127,6 +130,19 @@ class Hamming(NamedTuple):
         for column in range(len(query)):
             total += where(differences(panel, query, column) != 0.0, 1.0, 0.0)
         return total / float(self.columns)
+
+    def from_counts(self, unlike: Vector, _in_rows: Vector, _in_query: float, _: float) -> Vector:
+        return unlike / float(self.columns)
+
+
+class InnerProduct(NamedTuple):
+    """The negated dot product, so that smaller is nearer."""
+
+    def distances(self, panel: Panel, query: Floats) -> Vector:
+        total = panel.zeros
+        for column in range(len(query)):
+            total += column_of(panel, column) * read(query, column)
+        return 0.0 - total  # never -0.0
 
 
 class Mahalanobis(NamedTuple):
@@ -252,17 +268,20 @@ class Boolean(NamedTuple):
     kind: int
 
     def distances(self, panel: Panel, query: Floats) -> Vector:
-        both = row_only = panel.zeros
+        unlike = in_rows = panel.zeros
         in_query = 0.0
         for column in range(len(query)):
             in_row = where(column_of(panel, column) != 0.0, 1.0, 0.0)
-            is_set = 1.0 if read(query, column) else 0.0  # a factor, as a branch would mispredict
-            both += in_row * is_set
-            row_only += in_row * (1.0 - is_set)
+            is_set = 1.0 if read(query, column) else 0.0  # a term, as a branch would mispredict
+            unlike += absolute(in_row - is_set)
+            in_rows += in_row
             in_query += is_set
-        columns = float(len(query))
-        query_only = in_query - both
-        unlike = row_only + query_only
+        return distances_from_counts(self, unlike, in_rows, in_query, float(len(query)))
+
+    def from_counts(
+        self, unlike: Vector, in_rows: Vector, in_query: float, columns: float
+    ) -> Vector:
+        both = (in_rows + in_query - unlike) * 0.5
         if self.kind == _JACCARD:
             return _ratio(unlike, both + unlike)
         if self.kind == _DICE:
@@ -273,7 +292,7 @@ class Boolean(NamedTuple):
             return 2.0 * unlike / (unlike + columns)
         if self.kind == _RUSSELL_RAO:
             return (columns - both) / columns
-        crossed = row_only * query_only
+        crossed = (in_rows - both) * (in_query - both)
         return _ratio(2.0 * crossed, both * (columns - both - unlike) + crossed)
 
 

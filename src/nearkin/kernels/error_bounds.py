@@ -30,12 +30,13 @@ class ErrorBounds(NamedTuple):
     scale: float = 1.0
     power: float = 1.0
     underflow: float = SMALLEST_DISTANCE  # the absolute error in `to_distance(reduced distance)`
+    least: float = 0.0  # the lowest reduced distance. If it is negative, `factor` must be 1
 
 
 @inline
 def threshold_for_distance(bounds: ErrorBounds, distance: float, absolute_error: float) -> float:
     """Return the highest reduced distance that a row within the exact `distance` can have."""
-    ideal = max(distance, 0.0)  # a user's metric may be negative
+    ideal = max(distance, bounds.least)  # a user's metric may be negative
     ideal = bounds.scale * (ideal if bounds.power == 1.0 else math.pow(ideal, bounds.power))
     return from_distance(bounds.reduced, bounds.factor * ideal + absolute_error)
 

@@ -16,11 +16,16 @@ from nearkin.kernels.simd import Vector, convert, gather, read, store
 from nearkin.kernels.sparse_distances import SparseRow, sparse_distance
 
 REFINED_AT_ONCE = 8  # few are refined, so a wider panel would mostly hold padding
+VALUES_AT_ONCE = 16
 
 _CACHE_LINE_VALUES = 16  # at most
 _PREFETCHED_VALUES = 256  # beyond this many, the processor sees the pattern by itself
 
 _compute_distances = method("compute_distances")
+# For dense rows that lie one after another.
+# (rows, offset, count) -> the values from there on as floats, with zeros after the first `count`
+load_values = method("load_values")
+prefetch_row = method("prefetch_row")  # (rows, position)
 
 
 class Positions(NamedTuple):
@@ -48,6 +53,16 @@ class DenseRows(NamedTuple):
     column_step: int
     columns: int
 
+    def load_values(self, offset: int, count: int) -> Vector:
+        if count >= VALUES_AT_ONCE:
+            return simd.load(self.values, offset, VALUES_AT_ONCE)
+        real = simd.lane_indices(np.int32, VALUES_AT_ONCE) < count
+        return simd.masked_load(self.values, offset, real)
+
+    def prefetch_row(self, position: int) -> None:
+        for at in range(0, min(self.columns, _PREFETCHED_VALUES), _CACHE_LINE_VALUES):
+            simd.prefetch(self.values, position * self.row_step + at)
+
     def compute_distances(
         self, formula: Formula, queries: Floats, query: int, positions: Positions, work: Any
     ) -> None:
@@ -58,9 +73,7 @@ class DenseRows(NamedTuple):
         for first in range(0, positions.size, lanes):
             if in_squares:
                 for ahead in range(first + lanes, min(first + 2 * lanes, positions.size)):
-                    start = read(positions.entries, positions.start + ahead) * self.row_step
-                    for at in range(0, min(self.columns, _PREFETCHED_VALUES), _CACHE_LINE_VALUES):
-                        simd.prefetch(self.values, start + at)
+                    prefetch_row(self, read(positions.entries, positions.start + ahead))
             starts = next_positions(positions, first) * self.row_step
             for column in range(0, in_squares, lanes):
                 store(panel, column * lanes, simd.gather_transposed(self.values, starts, column))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearkin.arrays import Array, Floats, Longs
+from nearkin.arrays import Floats, Longs
 from nearkin.kernels import simd
 from nearkin.kernels.arguments import Batch
 from nearkin.kernels.candidates import push_panel
@@ -11,42 +11,44 @@ from nearkin.kernels.panels import PANEL_ROWS, panel_at
 from nearkin.kernels.reduced_distances import reduced_distances
 from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
 from nearkin.kernels.registry import kernel
-from nearkin.kernels.simd import convert, load, store
+from nearkin.kernels.runtime.blocks import BoundKernel
+from nearkin.kernels.simd import load, store
+from nearkin.kernels.tombstones import Tombstones
 
-Buffer = tuple[Floats, int, int]  # the values, a column at a time; the first id; how many rows
+Buffer = tuple[Floats, Longs, int, Tombstones]  # values, a column at a time; ids; how many rows
 
 
 @kernel
 def scan_panels(
     batch: Batch,
     chosen: Longs,
-    panels: Array,
-    first: int,
+    widen: BoundKernel,
+    span: tuple[int, int, int],
     block: Floats,
     starting: bool,
     finishing: bool,
 ) -> None:
-    """Show each of the `chosen` queries the panels, which start at position `first`.
+    """Show each of the `chosen` queries a `span` of panels: its first, its end and its position.
 
-    A `block` of them is widened to float64 once, and stays in cache for all the queries. A scan
-    may take several calls, of which the first is `starting` and the last `finishing`.
+    `narrow.widen` copies a `block` of them to float64 once, and that stays in cache for all the
+    queries. A scan may take several calls, of which the first is `starting` and the last
+    `finishing`.
     """
     queries, lists, refiner, _, cancelled = batch
-    panel_values = panels.shape[1] * PANEL_ROWS
+    first, last, first_position = span
+    panel_values = block.shape[1] * PANEL_ROWS
     if starting:
         for query in chosen:
             start_query(lists, query, queries, query)
-    for start in range(0, len(panels), len(block)):
+    for start in range(first, last, len(block)):
         if simd.is_set(cancelled):
             return
-        count = min(len(block), len(panels) - start)
-        for at in range(0, count * panel_values, PANEL_ROWS):
-            values = load(panels, start * panel_values + at, PANEL_ROWS)
-            store(block, at, convert(values, np.float64))
+        count = min(len(block), last - start)
+        simd.call_kernel(widen, start * panel_values, count * panel_values)
         for query in chosen:
             point = queries.points[query]
             for number in range(count):
-                position = first + (start + number) * PANEL_ROWS
+                position = first_position + (start - first + number) * PANEL_ROWS
                 remaining = len(lists.rows) - position
                 panel = panel_at(block, number * panel_values, PANEL_ROWS, remaining)
                 reduced = reduced_distances(lists.bounds.reduced, panel, point)
@@ -59,16 +61,32 @@ def scan_panels(
 
 @kernel
 def scan_write_buffer(
-    formula: Formula, buffer: Buffer, queries: Floats, distances: Floats, ids: Longs, spill: Floats
+    formula: Formula,
+    buffer: Buffer,
+    queries: Floats,
+    radii: Floats,
+    distances: Floats,
+    ids: Longs,
+    spill: Floats,
 ) -> None:
-    """Insert any nearer rows into sorted results. Their ids are the highest, so they lose ties."""
-    values, first_id, count = buffer
-    last = distances.shape[1] - 1
+    """Insert any nearer rows into sorted, padded results. They came last, so they lose ties."""
+    values, own_ids, count, (stamps, versions) = buffer
+    last, version = distances.shape[1] - 1, versions[0]
     for query in range(len(queries)):
+        radius = radii[query] if len(radii) else np.inf
         for start in range(0, count, PANEL_ROWS):
             panel = panel_at(values, start, values.shape[1], count - start)
+            nearer = (1 << panel.size) - 1
+            if version:
+                removed = load(stamps, start, PANEL_ROWS)
+                nearer &= simd.movemask((removed == 0) | (removed > version))
+                if not nearer:
+                    continue
             exact = exact_distances(formula, panel, queries[query])
-            nearer = simd.movemask(exact < distances[query, last]) & ((1 << panel.size) - 1)
+            if ids[query, last] < 0:
+                nearer &= simd.movemask(exact <= radius)
+            else:
+                nearer &= simd.movemask(exact < distances[query, last])
             if nearer:
                 store(spill, 0, exact)
             while nearer:
@@ -76,11 +94,13 @@ def scan_write_buffer(
                 nearer &= nearer - 1
                 distance = simd.read(spill, lane)
                 place = last + 1
-                while place > 0 and distance < distances[query, place - 1]:
+                while place > 0 and (
+                    distance < distances[query, place - 1] or ids[query, place - 1] < 0
+                ):
                     place -= 1
                     if place < last:
                         distances[query, place + 1] = distances[query, place]
                         ids[query, place + 1] = ids[query, place]
                 if place <= last:
                     distances[query, place] = distance
-                    ids[query, place] = first_id + start + lane
+                    ids[query, place] = own_ids[start + lane]

@@ -6,7 +6,8 @@ With `norm` the reduced distance from a point to the origin::
 
 The overlap sums `2 x q`, or for absolute values `|x| + |q| - |x - q|`, over the shared columns.
 That subtraction cancels for near rows, so it gives only a lower and an upper bound: each sum is off
-by at most its number of terms, in ulps of `norm(x) + norm(q)`.
+by at most its number of terms, in ulps of `norm(x) + norm(q)`. Inner products and sets
+combine the same sums in their own ways, which are their reduced distances' `from_overlaps`.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from nearkin.kernels import candidates, simd
 from nearkin.kernels.arguments import Batch
 from nearkin.kernels.candidates import Candidates
 from nearkin.kernels.panels import PANEL_ROWS
+from nearkin.kernels.reduced_distances import from_overlaps
 from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
 from nearkin.kernels.registry import inline, kernel
 from nearkin.kernels.simd import Vector, absolute, load, movemask, read, store
@@ -33,7 +35,7 @@ class Postings(NamedTuple):
     dense: Floats  # blocks x runs x common columns x rows of a run; -0.0 where there is no value
     norms: Floats  # by row, padded to whole panels
     squares: bool  # or else absolute values
-    unit_rows: bool  # every row that shares no column with a query is then at the same distance
+    untouched_tie: bool  # whether all rows that share no column with a query are equally far
 
 
 class QueryTerms(NamedTuple):
@@ -102,12 +104,13 @@ def _push_overlaps(
     in_block = start & (BLOCK_ROWS - 1)
     norms = load(postings.norms, start, PANEL_ROWS) + terms.norms[query]
     overlaps = load(sums, in_block, PANEL_ROWS)
-    lowers = norms * (1 - terms.relative_error) - overlaps
+    reduced, error = lists.bounds.reduced, terms.relative_error
+    lowers = from_overlaps(reduced, norms * (1 - error), overlaps)
     chosen = movemask(lowers <= lists.states[query].threshold)
     if chosen == 0:
         return False
     touched = movemask(simd.reinterpret(overlaps, np.int64) != _UNTOUCHED)
-    if postings.unit_rows and terms.untouched[query] >= lists.k:
+    if postings.untouched_tie and terms.untouched[query] >= lists.k:
         chosen &= touched
     chosen = candidates.visible(lists, chosen, start, len(lists.rows))
     terms.untouched[query] += simd.popcount(chosen & ~touched)
@@ -115,9 +118,10 @@ def _push_overlaps(
         lane = simd.trailing_zeros(chosen)
         chosen &= chosen - 1
         norm = read(postings.norms, start + lane) + terms.norms[query]
-        reduced = norm - read(sums, in_block + lane)
-        error = norm * terms.relative_error
-        candidates.push_row(lists, query, max(reduced - error, 0.0), reduced + error, start + lane)
+        overlap = read(sums, in_block + lane)
+        lower = from_overlaps(reduced, norm * (1 - error), overlap)
+        upper = from_overlaps(reduced, norm * (1 + error), overlap)
+        candidates.push_row(lists, query, lower, upper, start + lane)
     return candidates.update_threshold(lists, query)
 
 

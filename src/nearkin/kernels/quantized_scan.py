@@ -18,6 +18,7 @@ from nearkin.kernels.reduced_distances import from_distance, to_distance
 from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
 from nearkin.kernels.registry import dot_product_kernel, inline, kernel
 from nearkin.kernels.simd import Vector, load_tile, masked_load, read, store
+from nearkin.kernels.tombstones import hides_any
 
 TILE_QUERIES = 6  # as many as keep their scores in registers
 NONE_PASS = 2**31 - 1  # as a query's lowest score, it marks the query as given up
@@ -170,7 +171,7 @@ def scan_codes(batch: Batch, rows: RowCodes, codes: QueryCodes, first: int, last
             store(words, at, read(words, at) ^ rows.scoring.flip)
     for query in range(query_count):
         start_query(lists, query, queries, query)
-    if codes.seeding_panels:
+    if codes.seeding_panels and not hides_any(lists.tombstones):
         for tile in range(0, query_count, TILE_QUERIES):
             _seed_tile(lists, rows, codes, first, tile)
     for query in range(query_count):
@@ -180,8 +181,9 @@ def scan_codes(batch: Batch, rows: RowCodes, codes: QueryCodes, first: int, last
         if simd.is_set(cancelled):
             return 0
         for tile in range(0, query_count, TILE_QUERIES):
+            members = (1 << min(query_count - tile, TILE_QUERIES)) - 1
             for panel in range(block, min(block + block_panels, last)):
-                passed = _filter_tile(rows, codes, panel, tile)
+                passed = _filter_tile(rows, codes, panel, tile) & members
                 while passed:
                     query = tile + simd.trailing_zeros(passed)
                     passed &= passed - 1

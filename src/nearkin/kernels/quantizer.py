@@ -33,6 +33,7 @@ Scoring: TypeAlias = Any  # one of the two classes below
 AXES_AT_ONCE = 8
 # Scaling to steps is off by 2 ulps of the code, and the sums by less than this fraction.
 _SAFETY = 1e-6
+_SHORTEST = 1e-140  # its square does not underflow, nor its step times the rows'
 _ADD_128 = -0x7F7F7F7F7F7F7F80  # flipping each byte's top bit makes it unsigned
 
 
@@ -132,3 +133,33 @@ def encode(points: Array, quantizer: ScalarQuantizer, reduced: Reduced, encoded:
         length = _encode_one(points, point, 1.0, quantizer, reduced, encoded)
         if length > quantizer.longest:
             _encode_one(points, point, quantizer.longest / length, quantizer, reduced, encoded)
+
+
+@kernel
+def encode_directions(
+    points: Floats,
+    rows: ScalarQuantizer,
+    unit: ScalarQuantizer,
+    reduced: Reduced,
+    encoded: Encoded,
+    terms: Floats,
+) -> None:
+    """Quantize queries for inner products: as `unit` would, but each with a step of its own.
+
+    `terms` gets each one's step, and its product with the rows' centre. A query that is too short
+    to scale gets an infinite error.
+    """
+    for point in range(len(points)):
+        squares = products = simd.splat(0.0, AXES_AT_ONCE)
+        for axis in range(0, points.shape[1], AXES_AT_ONCE):
+            real = simd.lane_indices(np.int32, AXES_AT_ONCE) < points.shape[1] - axis
+            values = simd.masked_load(points, point * points.shape[1] + axis, real)
+            squares = multiply_add(values, values, squares)
+            products = multiply_add(values, simd.load(rows.centre, axis, AXES_AT_ONCE), products)
+        length = math.sqrt(reduce_sum(squares))
+        step = max(length, _SHORTEST) / (unit.highest - 1)
+        own = ScalarQuantizer(unit.centre, step, unit.highest, unit.longest)
+        _encode_one(points, point, 1.0, own, reduced, encoded)
+        terms[point, 0], terms[point, 1] = step, reduce_sum(products)
+        if length < _SHORTEST:
+            encoded.errors[point] = np.inf

@@ -3,7 +3,7 @@
 One variant serves every engine and metric.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nearkin.kernels.registry import inline, kernel
 from nearkin.kernels.runtime.blocks import BoundKernel
 from nearkin.kernels.simd import call_kernel, convert, gather, read, store
 from nearkin.kernels.sorting import heap_replace, sort_results
+from nearkin.kernels.tombstones import Tombstones, first_live, hides_any
 
 
 class Ranking(NamedTuple):
@@ -21,6 +22,7 @@ class Ranking(NamedTuple):
     entries: Integers  # of the candidate lists
     rows: Integers  # the row number at each position
     next_duplicate: Integers  # by row number: the next identical row, or -1; or empty
+    tombstones: Tombstones
     distances: Floats  # working space, as is the next
     labels: Longs  # a row number in the upper 32 bits, and its position in the lower
     radii: Floats  # by query, as is the next; or empty
@@ -38,11 +40,21 @@ def rank_candidates(
         chosen = next_positions(positions, first)
         rows = convert(gather(ranking.rows, chosen, 0), np.int64)
         store(ranking.labels, first, (rows << 32) | chosen)
+    if len(ranking.next_duplicate) and hides_any(ranking.tombstones):
+        for at in range(count):
+            position = read(ranking.entries, start + at)
+            row = _first_live(ranking, read(ranking.rows, position))
+            store(ranking.labels, at, (row << 32) | position)
     nearest = sort_results(ranking.distances, ranking.labels, count)
     if is_final:
         radius = read(ranking.radii, query) if len(ranking.radii) else np.inf
         _write_results(ranking, nearest, count, radius, results, read(ranking.destinations, query))
     return nearest
+
+
+@inline
+def _first_live(ranking: Ranking, row: int) -> int:
+    return first_live(ranking.tombstones, ranking.next_duplicate, row)
 
 
 @inline
@@ -62,11 +74,18 @@ def _write_results(
             start += 1
             count -= 1
             continue
-        label: Any = np.int64(read(ranking.next_duplicate, row)) << 32
+        label = _first_live(ranking, read(ranking.next_duplicate, row)) << 32
         if label < 0:
             count -= 1
             distance, label = read(distances, start + count), read(labels, start + count)
         heap_replace(distances, labels, start, count, distance, label)
+    end_answer(results, destination, written)
+
+
+@inline
+def end_answer(results: Results, destination: int, written: int) -> None:
+    """Record how many rows a query found, or else pad its answer."""
+    k = results.rows.shape[1]
     if len(results.counts):
         store(results.counts, destination, written)
         return

@@ -15,7 +15,7 @@ import numpy as np
 
 from nearkin.arrays import Floats
 from nearkin.kernels.distances import Formula, exact_distances
-from nearkin.kernels.panels import Panel, differences
+from nearkin.kernels.panels import Panel, column_of, differences
 from nearkin.kernels.registry import inline, method
 from nearkin.kernels.simd import (
     Vector,
@@ -23,7 +23,9 @@ from nearkin.kernels.simd import (
     maximum,
     minimum,
     multiply_add,
+    read,
     reinterpret,
+    splat,
     sqrt,
     where,
 )
@@ -49,6 +51,8 @@ from_distance = method("from_distance", _unchanged)
 # The same on vectors, for a class whose scalar functions do not take them.
 to_distances = method("to_distances", lambda reduced, totals: to_distance(reduced, totals))
 from_distances = method("from_distances", lambda reduced, values: from_distance(reduced, values))
+# For sparse points, in `inverted_scan`'s terms: (reduced, norms, overlaps) -> reduced distances
+from_overlaps = method("from_overlaps", lambda _reduced, norms, overlaps: norms - overlaps)
 
 
 class SumOfSquares(NamedTuple):
@@ -105,6 +109,28 @@ class SumOfPowers(NamedTuple):
 
     def from_distances(self, distances: Vector) -> Vector:
         return approximate_power(distances, self.root)
+
+
+class NegatedProduct(NamedTuple):
+    """The negated dot product. It is no sum over differences, so no tree can bound it."""
+
+    def reduced_distances(self, panel: Panel, point: Floats) -> Vector:
+        total = panel.zeros
+        for axis in range(len(point)):
+            total = multiply_add(column_of(panel, axis), splat(-read(point, axis), total), total)
+        return total
+
+    def from_overlaps(self, _norms: Vector, overlaps: Vector) -> Vector:
+        return overlaps * -0.5
+
+
+class UnsharedFraction(NamedTuple):
+    """For sparse points of ones: the Jaccard distance, or with a `discount` of 0, Dice's."""
+
+    discount: float
+
+    def from_overlaps(self, norms: Vector, overlaps: Vector) -> Vector:
+        return (norms - overlaps) / (norms - overlaps * self.discount)
 
 
 class ExactDistance(NamedTuple):

@@ -39,7 +39,8 @@ def resolve_near_ties(lists: Candidates, slot: int, refiner: Refiner) -> None:
     for rank in range(lists.k):
         upper = threshold_for_distance(lists.bounds, read(refiner.distances, start + rank), error)
         position = read(refiner.labels, start + rank) & _POSITION_BITS
-        candidates.set_entry(lists.entries, slot, rank, 0, candidates.key_of(upper) + 1, position)
+        upper_key = candidates.key_of(upper) + 1
+        candidates.set_entry(lists.entries, slot, rank, candidates.LOWEST_KEY, upper_key, position)
     state.count = lists.k
     state.threshold = min(state.threshold, upper)
 

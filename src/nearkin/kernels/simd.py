@@ -88,6 +88,16 @@ def reinterpret(value: Vector, dtype: Any) -> Vector:
     return value.view(dtype)
 
 
+def widen_halves(bits: Vector) -> Vector:
+    """Return as float32 the float16 whose bits are in each int16 lane. Numba has no such type."""
+    return bits.view(np.float16).astype(np.float32)
+
+
+def look_up(table: Vector, nibbles: Vector) -> Vector:
+    """Return `table[nibble]` in each of 64 byte lanes, for a table of 16 bytes."""
+    return table[nibbles]
+
+
 def shift_lanes_up(vector: Vector) -> Vector:
     """Move each value one lane up. Lane 0 becomes zero, and the last value is lost."""
     return np.insert(vector[:-1], 0, 0)

@@ -27,7 +27,8 @@ def sort_results(distances: Floats, labels: Longs, count: int) -> int:
     """Sort the first `count` results, and return where they now start.
 
     This is a merge sort between the two halves of each array, which need `RUN` spare places.
-    Short runs are made by a rank sort, which counts how many results precede each.
+    Short runs are made by a rank sort, which counts how many results precede each. A NaN, which
+    only a damaged file can bring, leaves some places with the labels that they held before.
     """
     source, target = len(distances) // 2, 0
     for start in range(0, count, RUN):

@@ -10,9 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array, Integers
-from nearkin.kernels.distances import CANCELLATION_LIMIT, RESCALE, UNDERFLOW_LIMIT
+from nearkin.kernels.distances import (
+    CANCELLATION_LIMIT,
+    RESCALE,
+    UNDERFLOW_LIMIT,
+    Boolean,
+    distances_from_counts,
+)
 from nearkin.kernels.registry import inline, method
-from nearkin.kernels.simd import read, select
+from nearkin.kernels.simd import read, reduce_max, select, splat
 
 sparse_distance = method("distance")  # (formula, row, query) -> distance
 
@@ -90,3 +96,29 @@ class SparseCosine(NamedTuple):
         if distance < CANCELLATION_LIMIT:
             return _sum_of_gaps(row, query, lengths, 1.0, True) * 0.5
         return min(distance, 2.0)
+
+
+class SparseInnerProduct(NamedTuple):
+    def distance(self, row: SparseRow, query: SparseRow) -> float:
+        total = 0.0
+        at, query_at = row.start, query.start
+        while at < row.stop and query_at < query.stop:
+            value, query_value, at, query_at = _merge_step(row, query, at, query_at)
+            total += value * query_value
+        return 0.0 - total
+
+
+class SparseBoolean(NamedTuple):
+    formula: Boolean
+    columns: int
+
+    def distance(self, row: SparseRow, query: SparseRow) -> float:
+        unlike = in_row = in_query = 0.0
+        at, query_at = row.start, query.start
+        while at < row.stop or query_at < query.stop:
+            value, query_value, at, query_at = _merge_step(row, query, at, query_at)
+            unlike += (value != 0.0) != (query_value != 0.0)
+            in_row += value != 0.0
+            in_query += query_value != 0.0
+        unlikes, in_rows, columns = splat(unlike, 2), splat(in_row, 2), float(self.columns)
+        return reduce_max(distances_from_counts(self.formula, unlikes, in_rows, in_query, columns))

@@ -48,6 +48,10 @@ class FittedSearch:
         rows = len(self.index) if self.allowed is None else int(np.count_nonzero(self.allowed))
         return rows - 1 if own_row_left_out else rows
 
+    def refuse_signed(self, user: str) -> None:
+        """Refuse inner products, for a `user` that needs distances from 0 up."""
+        search.refuse_signed(getattr(self.index, "metric", None), user)
+
     def nearest(self, queries: Matrix | None, k: int | None, extra: int = 0) -> Neighbors:
         """Find `k` neighbours, and up to `extra` more if every query has them."""
         if not isinstance(k, Integral):
@@ -115,6 +119,8 @@ def make_index(
     device: str,
 ) -> AnyIndex:
     """Index the rows. Metrics that only scikit-learn can compute come a block at a time."""
+    if rows.shape[0] == 0:
+        raise ValueError(f"X needs at least one row, but has shape {tuple(rows.shape)}.")
     if metric == "pyfunc":
         params = dict(params)
         metric = params.pop("func", metric)

@@ -14,6 +14,8 @@ from nearkin.parameters import RULES
 from nearkin.search import Neighbors
 from nearkin.voting import flatten
 
+_WITH_SELF = "A graph in which each row is its own nearest"
+
 
 class _Unsupervised(NeighborsBase):
     def fit(self, X: Matrix, y: object = None) -> Self:
@@ -234,6 +236,7 @@ class RadiusNeighborsTransformer(RadiusNeighborsMixin, _GraphTransformer):
         [0, 1, 1, 0, 2]
         """
         search = self.fit(X).search_
+        search.refuse_signed(_WITH_SELF)
         found = search.within(search.index.stored_rows(), self.radius)
         return _graph_with_self_first(found, self.mode)
 
@@ -345,7 +348,8 @@ def _includes_self(include_self: bool | str, mode: str) -> bool:
 
 def _nearest_graph_with_self(search: FittedSearch, k: int | None, mode: str) -> sparse.csr_matrix:
     """Return the k-nearest graph of the training rows, with each row as its own neighbour."""
-    check_mode(mode)
+    search.refuse_signed(_WITH_SELF)
+    check_mode(mode, search)
     stored = search.index.stored_rows()
     found = search.nearest(stored, k)
     own = np.arange(len(found.indices))

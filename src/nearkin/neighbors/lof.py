@@ -207,6 +207,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         array([ -1.,  -1.,  -1., -10.])
         """
         self._fit_unsupervised(X)
+        self.search_.refuse_signed("LocalOutlierFactor")
         if self.n_neighbors > self.n_samples_fit_:
             warnings.warn(
                 f"There are only {self.n_samples_fit_} rows, so n_neighbors will be set to "

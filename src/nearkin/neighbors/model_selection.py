@@ -112,6 +112,8 @@ class _KNeighborsCV(SearchParameters):
         rows, y = validate_rows(model, X, y, multi_output=True)
         weights = as_row_weights(sample_weight, len(y))
         weightings = self._candidates("weights", RULES["weights"])
+        for weighting in filter(voting.needs_unsigned_distances, weightings):
+            model.search_.refuse_signed(f"weights={weighting!r}")
         if self.cv is None or isinstance(self.cv, LeaveOneOut):
             ks, folds = self._leave_one_out(model, rows, groups)
         else:

@@ -103,7 +103,12 @@ class NeighborsPredictor(NeighborsBase):
         self.targets_ = self._fit_targets(y, as_row_weights(sample_weight, len(y)))
         weights = self.targets_.sample_weights
         self._fit_search(rows, None if weights is None or weights.all() else weights > 0)
+        self._check_weights()
         return self
+
+    def _check_weights(self) -> None:
+        if voting.needs_unsigned_distances(self.weights):
+            self.search_.refuse_signed(f"weights={self.weights!r}")
 
     def _tally(self, X: Matrix | None) -> Tally:
         if hasattr(self, "targets_") and self.targets_.cached is not None:
@@ -111,6 +116,7 @@ class NeighborsPredictor(NeighborsBase):
             if X is cached_queries:
                 return cached_tally
         blocks = self._weigh_neighbors(self._validate_queries(X))
+        self._check_weights()  # they may have been set since `fit`
         tallies = [self.targets_.tally(neighbors) for neighbors in blocks]
         if len(tallies) == 1:
             return tallies[0]

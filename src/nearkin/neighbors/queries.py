@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from nearkin.arrays import Longs, Mask, Matrix, on_host
-from nearkin.neighbors.base import BLOCK_NEIGHBORS, AnyIndex, NeighborsBase
+from nearkin.neighbors.base import BLOCK_NEIGHBORS, AnyIndex, FittedSearch, NeighborsBase
 from nearkin.parallel import block_slices
 from nearkin.search import Neighbors, leave_out, split_by_query
 from nearkin.voting import flatten
@@ -69,7 +69,7 @@ class KNeighborsMixin(NeighborsBase):
         CSR matrix of shape (queries, training rows)
             An entry for each neighbour, nearest first.
         """
-        check_mode(mode)
+        check_mode(mode, getattr(self, "search_", None))
         found = Neighbors(*map(on_host, self.kneighbors(X, n_neighbors)))
         return as_graph(found, self.n_samples_fit_, mode)
 
@@ -141,7 +141,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         CSR matrix of shape (queries, training rows)
             An entry for each neighbour.
         """
-        check_mode(mode)
+        check_mode(mode, getattr(self, "search_", None))
         return as_graph(self._within(X, radius, sort_results), self.n_samples_fit_, mode)
 
     def _within(self, X: Matrix | None, radius: ArrayLike | None, sort_results: bool) -> Neighbors:
@@ -163,7 +163,9 @@ def _neighbor_counts(found: Neighbors) -> Longs:
     return np.fromiter(map(len, found.indices), np.int64)
 
 
-def check_mode(mode: str) -> None:
+def check_mode(mode: str, search: FittedSearch | None) -> None:
+    if mode == "distance" and search is not None:
+        search.refuse_signed("A graph of distances")
     if mode not in ("connectivity", "distance"):
         raise ValueError(f"mode must be 'connectivity' or 'distance'; got {mode!r}.")
 

@@ -15,7 +15,9 @@ from nearkin.search import METRIC_NAMES, check_rows
 
 
 class _TreeBase(HasSearch):
-    valid_metrics: ClassVar[list[str]] = [name for name in METRIC_NAMES if name != "nan_euclidean"]
+    valid_metrics: ClassVar[list[str]] = [
+        name for name in METRIC_NAMES if name not in ("nan_euclidean", "inner_product")
+    ]
     _algorithm_for_functions: ClassVar[str] = "auto"
 
     def __init__(
@@ -32,6 +34,7 @@ class _TreeBase(HasSearch):
         algorithm = self._algorithm_for_functions if is_function else "auto"
         rows = check_rows(on_host(X), "X", 1)
         self.search_ = FittedSearch(make_index(rows, metric, kwargs, algorithm, None, device))
+        self.search_.refuse_signed(type(self).__name__)
         self.sample_weight = sample_weight
 
     @property

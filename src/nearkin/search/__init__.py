@@ -9,11 +9,10 @@ from nearkin.search.index import (
     EstimatorIndex,
     Index,
     index_from_contents,
-    index_to_contents,
     tree_of,
 )
 from nearkin.search.metrics import covariance
-from nearkin.search.metrics.registry import METRIC_NAMES, METRICS, find_spec
+from nearkin.search.metrics.registry import METRIC_NAMES, METRICS, find_spec, refuse_signed
 from nearkin.search.precomputed import Precomputed
 from nearkin.search.rehearsal import rehearse
 from nearkin.search.results import (

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from nearkin.arrays import Mask
+from nearkin.arrays import Longs, Matrix
 from nearkin.search.query import Query
 from nearkin.search.results import Hits, Neighbors
 
@@ -11,19 +11,15 @@ from nearkin.search.results import Hits, Neighbors
 class Backend(Protocol):
     """Rows numbered from 0, which never change once built.
 
-    Ids are the segments' business, so a backend ignores `Query.allowed`, and leaves no row out of
-    a self-query.
+    Ids are the segments' business. A backend finds only the rows in `Query.allowed`, or else those
+    without `Query.tombstones`. It leaves no row out of a self-query.
     """
 
     @property
     def algorithm(self) -> str: ...
 
     @property
-    def visible_rows(self) -> int:
-        """How many rows can be found."""
-
-    def restricted(self, allowed: Mask) -> "Backend":
-        """Return a backend on the same storage that finds only the `allowed` rows."""
+    def row_count(self) -> int: ...
 
     def search(self, query: Query) -> Neighbors:
         """Return the k nearest, padded with infinity and -1, on the device that the queries are."""
@@ -33,3 +29,6 @@ class Backend(Protocol):
 
     def stored_rows(self) -> Query:
         """Return all the rows, hidden ones too, as queries in order."""
+
+    def take(self, rows: Longs) -> Matrix:
+        """Copy some rows out, in the form that they came in."""

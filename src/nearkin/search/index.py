@@ -17,11 +17,18 @@ from nearkin.search.config import IndexConfig
 from nearkin.search.cpu.backend import CpuBackend
 from nearkin.search.cpu.tree import TreeEngine
 from nearkin.search.query import Query
-from nearkin.search.results import Neighbors
-from nearkin.search.segments import Segment, SegmentSet
-from nearkin.search.storage import storage_for
-from nearkin.search.validation import check_ids, check_k, check_mask, check_radii
+from nearkin.search.results import Neighbors, check_results_fit
+from nearkin.search.segments import SegmentSet
+from nearkin.search.validation import (
+    check_allowed,
+    check_distinct_ids,
+    check_ids,
+    check_k,
+    check_radii,
+)
 from nearkin.threads import thread_count
+
+_FEW_RESULTS = 1 << 20
 
 
 class Index:
@@ -34,12 +41,13 @@ class Index:
     Parameters
     ----------
     X : array-like or sparse matrix of shape (rows, columns)
-        Finite real numbers.
+        Finite real numbers. It may have no rows yet. Rows of float16, int8 or uint8 are stored as
+        they are, and booleans take one bit each under "hamming", "jaccard" and their like.
     metric : str or callable, default "euclidean"
         One of "euclidean", "manhattan", "chebyshev", "minkowski", "seuclidean", "mahalanobis",
-        "cosine", "hamming", "haversine" and the others that `docs/search.md` lists, in
-        scikit-learn's or SciPy's spelling. Or a function of two rows, which is fast if made with
-        `numba.njit`.
+        "cosine", "inner_product", "hamming", "jaccard" and the others that `docs/search.md` lists,
+        in scikit-learn's or SciPy's spelling. Or a function of two rows, which is fast if made with
+        `numba.njit`. The distance of "inner_product" is the product negated.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default "auto"
         The engine. "auto" tries a sample of the data, and takes the one that should be fastest.
     n_jobs : int, optional
@@ -52,6 +60,10 @@ class Index:
     metric_params : dict, optional
         Column weights `w`, for the Minkowski family; variances `V`, for "seuclidean"; a covariance
         `V` or its inverse `VI`, for "mahalanobis". A missing `V` is estimated from `X`.
+    ids : array-like of int, of shape (rows,), optional
+        Your own ids, which must be distinct and not negative. By default, they count up from 0.
+    packed : bool, default False
+        Whether rows and queries are bytes of eight bits each, as `numpy.packbits` makes them.
 
     Examples
     --------
@@ -72,10 +84,14 @@ class Index:
         *,
         p: float | None = None,
         metric_params: Mapping[str, Any] | None = None,
+        ids: ArrayLike | None = None,
+        packed: bool = False,
     ) -> None:
-        config, rows = IndexConfig.fit(X, metric, algorithm, n_jobs, device, p, metric_params)
-        segment = Segment.of(config.build(rows, refit=False), None)
-        self._start(SegmentSet.of(config, [segment], segment.size), ArrayOrigin.of(X))
+        config, rows = IndexConfig.fit(
+            X, metric, algorithm, n_jobs, device, p, metric_params, packed
+        )
+        own_ids = None if ids is None else check_distinct_ids(ids, rows.shape[0])
+        self._start(SegmentSet.of(config, rows, own_ids), ArrayOrigin.of(X))
 
     def _start(self, state: SegmentSet, origin: ArrayOrigin) -> None:
         self.metric = state.config.given_metric
@@ -99,8 +115,9 @@ class Index:
             None asks for each stored row in turn, with that row itself left out.
         k : int, default 5
             How many neighbours to find.
-        allowed : array of bool, optional
-            Only these ids can be found. It has a place for each id given so far.
+        allowed : array-like of int or of bool, optional
+            Only these ids can be found. A mask has a place for each id from 0, and allows none
+            beyond its end. Ids that are not stored are passed over.
         max_distance : float, or array-like of shape (queries,), optional
             Only rows at this distance or less can be found.
 
@@ -110,7 +127,7 @@ class Index:
             Nearest first. Where `allowed` or `max_distance` leaves fewer than `k` rows, the last
             places hold infinity.
         indices : int64 array of shape (queries, k)
-            The rows' ids, with equal distances in order of id. Empty places hold -1.
+            The rows' ids, with equal distances in order of insertion. Empty places hold -1.
 
         Examples
         --------
@@ -120,15 +137,18 @@ class Index:
         """
         if isinstance(Q, list):
             Q = self._state.config.check(Q, self._query_name)
-        is_plain = type(Q) is np.ndarray and type(k) is int and allowed is max_distance is None
-        if is_plain and (found := self._state.search_prepared(Q, k, self._query_name)):
+        ids = None if allowed is None else check_allowed(allowed)
+        is_plain = type(k) is int and max_distance is None
+        if type(Q) is np.ndarray and is_plain and (found := self._state.search_prepared(Q, k, ids)):
             return found
-        state, query = self._make_query(Q, allowed)
+        state, query = self._make_query(Q, ids)
         query = query._replace(k=check_k(k, state.size, own_row_left_out=Q is None))
+        if query.size * query.k > _FEW_RESULTS:
+            check_results_fit(query.size * query.k, f"{query.size:,} x {query.k:,} neighbours")
         if max_distance is not None:
-            query = query._replace(radii=check_radii(max_distance, query.size, "max_distance"))
+            query = self._with_radii(query, max_distance, "max_distance")
         if state.needs_flush(query):
-            state = self._publish(state, state.flushed())
+            state = self._flushed(state)
         return self._convert(state.search(query), Q)
 
     def query_radius(
@@ -142,8 +162,9 @@ class Index:
             None asks for each stored row in turn, with that row itself left out.
         r : float, or array-like of shape (queries,)
             The radius, which may differ between queries.
-        allowed : array of bool, optional
-            Only these ids can be found. It has a place for each id given so far.
+        allowed : array-like of int or of bool, optional
+            Only these ids can be found. A mask has a place for each id from 0, and allows none
+            beyond its end. Ids that are not stored are passed over.
 
         Returns
         -------
@@ -157,36 +178,63 @@ class Index:
         >>> Index([[0, 0], [3, 4], [6, 8]]).query_radius([[0, 0]], r=5).indices[0]
         array([0, 1])
         """
-        state, query = self._make_query(Q, allowed)
-        query = query._replace(radii=check_radii(r, query.size))
-        return self._convert(self._publish(state, state.flushed()).search_radius(query), Q)
+        state, query = self._make_query(Q, check_allowed(allowed))
+        query = self._with_radii(query, r, "r")
+        return self._convert(self._flushed(state).search_radius(query), Q)
 
-    def add(self, X: ArrayLike) -> Longs:
+    def add(self, X: ArrayLike, ids: ArrayLike | None = None) -> Longs:
         """Store more rows.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (rows, columns)
             Dense or sparse, as the first rows were.
+        ids : array-like of int, of shape (rows,), optional
+            If one is repeated or already stored, that is an error, and nothing changes. By default,
+            ids count up from above the highest that the index has ever held.
 
         Returns
         -------
         int64 array of shape (rows,)
-            Their ids. Ids count up from 0, and are never reused.
+            Their ids.
 
         Examples
         --------
         >>> Index([[0, 0], [3, 4]]).add([[6, 8]])
         array([2])
         """
-        config = self._state.config
-        rows = config.check(X, "X")
-        if storage_for(rows) is not config.storage:
-            kind = config.storage.name
-            raise ValueError(f"The index holds {kind} rows, so X must be {kind} too.")
+        rows = self._state.config.check_added(X)
+        added = None if ids is None else check_distinct_ids(ids, rows.shape[0])
         with self._updating:
-            self._state = state = self._state.with_rows(rows)
-        return np.arange(state.next_id - rows.shape[0], state.next_id)
+            state = self._state
+            if added is None:
+                added = state.new_ids(rows.shape[0])
+            else:
+                state.check_unused(added)
+            self._state = state.with_rows(rows, added)
+        return added
+
+    def update(self, ids: ArrayLike, X: ArrayLike) -> None:
+        """Replace the rows with these ids, in one step. They then count as the latest inserted.
+
+        Parameters
+        ----------
+        ids : int, or array-like of int
+            If one is repeated or not stored, that is an error, and nothing changes.
+        X : array-like or sparse matrix of shape (rows, columns)
+            A row for each id.
+
+        Examples
+        --------
+        >>> index = Index([[0, 0], [3, 4]], ids=[700, 30])
+        >>> index.update([700], [[6, 8]])
+        >>> index.query([[9, 9]], k=2).indices
+        array([[700,  30]])
+        """
+        rows = self._state.config.check_added(X)
+        changed = check_distinct_ids(ids, rows.shape[0])
+        with self._updating:
+            self._state = self._state.without(changed).with_rows(rows, changed)
 
     def remove(self, ids: ArrayLike) -> None:
         """Forget the rows with these ids.
@@ -194,7 +242,7 @@ class Index:
         Parameters
         ----------
         ids : int, or array-like of int
-            If one of them is not stored, that is an error, and nothing changes.
+            If one is repeated or not stored, that is an error, and nothing changes.
 
         Examples
         --------
@@ -203,12 +251,14 @@ class Index:
         >>> index.ids
         array([0, 2])
         """
-        removed = check_ids(ids)
+        removed = check_distinct_ids(ids)
         with self._updating:
             self._state = self._state.without(removed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the rows, their ids and the metric to one file, for `nearkin.load`.
+        """Write the rows, their ids, the metric and the engine to one file, for `nearkin.load`.
+
+        An index that has changed is first rebuilt as one piece, so no removed row is in the file.
 
         Parameters
         ----------
@@ -223,22 +273,34 @@ class Index:
         ...     nearkin.load(f"{folder}/points.nearkin")
         <Index of 2 x 2 rows, euclidean>
         """
-        write_archive(path, serialization.to_contents(self._flushed()))
+        contents = serialization.to_contents(self._compacted())
+        write_archive(path, contents, mappable="storage" in contents)
 
-    def stored_rows(self) -> Matrix:
-        """Copy the rows out.
+    def stored_rows(self, ids: ArrayLike | None = None) -> Matrix:
+        """Copy rows out.
+
+        Parameters
+        ----------
+        ids : int, or array-like of int, optional
+            Which rows, all of which must be stored. By default, all, in the order of `Index.ids`.
 
         Returns
         -------
         ndarray or CSR array of shape (rows, columns)
-            The rows in order of id, as float32 or float64, and dense or sparse as they came.
+            Dense, sparse or packed, as they came. Dense rows of bool, int8, uint8 and float16 keep
+            that dtype, and all others are float32 or float64.
+
+        Examples
+        --------
+        >>> Index([[0, 0], [3, 4]], ids=[700, 30]).stored_rows([30])
+        array([[3., 4.]])
         """
-        return self._flushed().rows()
+        return self._state.rows(None if ids is None else check_ids(ids))
 
     @property
     def ids(self) -> Longs:
-        """The ids of the stored rows, in order."""
-        return self._flushed().ids()
+        """The ids of the stored rows, in order of insertion."""
+        return self._state.ids()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -281,38 +343,47 @@ class Index:
         return f"<Index of {rows:,} x {columns:,} rows, {self.metric}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle the rows and the frozen metric, not a layout that is tuned to this processor."""
-        return self._unpickled, (serialization.to_contents(self._flushed()), self.device)
+        """Pickle the arrays that a model file holds."""
+        return self._unpickled, (serialization.to_contents(self._compacted()), self.device)
 
     @classmethod
-    def _unpickled(cls, contents: dict[str, Any], device: str) -> Self:
+    def _unpickled(cls, contents: dict[str, Any], device: str, mapped: bool = False) -> Self:
         try:
             check_device(device)
         except DeviceError as error:
             warnings.warn(f"This index is loaded on the CPU. {error}", stacklevel=2)
             device = "cpu"
         index = cls.__new__(cls)
-        index._start(serialization.from_contents(contents, device), ArrayOrigin())
+        index._start(serialization.from_contents(contents, device, mapped=mapped), ArrayOrigin())
         return index
 
-    def _make_query(self, Q: ArrayLike | None, allowed: Any) -> tuple[SegmentSet, Query]:
-        state = self._state
+    def _make_query(self, Q: ArrayLike | None, allowed: Longs | None) -> tuple[SegmentSet, Query]:
+        state = self._state if Q is not None else self._compacted()
         config = state.config
         threads = thread_count(config.n_jobs)
         if Q is not None:
-            rows = config.check(Q, self._query_name, threads)
-            return state, Query(rows, threads=threads, allowed=check_mask(allowed, state.next_id))
-        mask = check_mask(allowed, state.next_id)
-        state = self._publish(state, state.compacted())
+            return state, Query(
+                config.check(Q, self._query_name, threads), 1, threads, allowed=allowed
+            )
         query = state.segments[0].backend.stored_rows() if state.size else Query(state.rows())
-        return state, query._replace(threads=threads, allowed=mask, is_self_query=True)
+        return state, query._replace(threads=threads, allowed=allowed, is_self_query=True)
 
-    def _flushed(self) -> SegmentSet:
-        state = self._state
-        return self._publish(state, state.flushed())
+    def _with_radii(self, query: Query, given: Any, name: str) -> Query:
+        signed = self._state.config.metric.spec.signed
+        return query._replace(radii=check_radii(given, query.size, name, signed=signed))
 
-    def _publish(self, old: SegmentSet, new: SegmentSet) -> SegmentSet:
-        """Keep a new layout of the same rows for later queries, unless an update has come first."""
+    def _flushed(self, state: SegmentSet) -> SegmentSet:
+        """Flush for a query, without waiting. That stays, unless an update is under way."""
+        if state.buffer is not None:
+            with self._updating.if_free() as is_held:
+                if is_held and self._state is state:
+                    self._state = state = state.flushed()
+        return state.flushed(merging=False)
+
+    def _compacted(self) -> SegmentSet:
+        """Rebuild as one segment. That stays for later queries, unless an update has come first."""
+        old = self._state
+        new = old.compacted()
         if new is not old:
             with self._updating:
                 if self._state is old:
@@ -337,7 +408,7 @@ class EstimatorIndex(Index):
 
 def state_of(index: Index) -> SegmentSet:
     """Return the segments and the configuration of an index, as they are now."""
-    return index._flushed()
+    return index._flushed(index._state)
 
 
 def tree_of(index: Index) -> tuple[Any, Integers]:
@@ -348,11 +419,6 @@ def tree_of(index: Index) -> tuple[Any, Integers]:
     raise ValueError("Only an index with algorithm='kd_tree' or 'ball_tree' has leaves.")
 
 
-def index_to_contents(index: Index, *, with_engine: bool = False) -> dict[str, Any]:
-    """Describe an index in plain values and arrays, as `serialization` does."""
-    return serialization.to_contents(state_of(index), with_engine=with_engine)
-
-
-def index_from_contents(contents: dict[str, Any], device: str = "cpu") -> Index:
-    """Rebuild an index from what `save` or `index_to_contents` kept."""
-    return Index._unpickled(contents, device)
+def index_from_contents(contents: dict[str, Any], device: str, *, mapped: bool) -> Index:
+    """Rebuild an index from what `save` kept."""
+    return Index._unpickled(contents, device, mapped)

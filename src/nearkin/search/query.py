@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array, Floats, Mask, Matrix
+from nearkin.arrays import Array, Floats, Longs, Matrix
+from nearkin.kernels.tombstones import NO_TOMBSTONES, Tombstones
 
 NO_RADII = np.empty(0)
 
@@ -19,9 +20,10 @@ class Query(NamedTuple):
     k: int = 1
     threads: int = 1
     radii: Floats = NO_RADII  # each query's largest distance, if there is one
-    allowed: Mask | None = None  # by id
+    allowed: Longs | None = None  # distinct ids; or for a backend, the numbers of live rows
     selection: Array | None = None  # the rows of `table` that are asked, if not all in order
     is_self_query: bool = False  # query n is stored row n, which its results leave out
+    tombstones: Tombstones = NO_TOMBSTONES  # on a backend's rows
 
     @property
     def size(self) -> int:

@@ -11,12 +11,13 @@ import numpy as np
 from nearkin.arrays import Array, Longs, golden_ratio_order
 from nearkin.parallel import block_slices
 from nearkin.search.query import Query
-from nearkin.search.results import Hits, Neighbors
+from nearkin.search.results import Hits, Neighbors, check_results_fit
 
 _ROUND_RESULTS = 1 << 21  # held at once, over all the queries of a round: 32 MB
+_SPARE_ROUNDS = 8  # a search stops while there is still memory for so many
 _LEAST_K = 32
 _GROWTH = 8  # so that the searches that overflowed cost little beside the last
-_PILOTS = 24
+_PILOTS, _UNUSUAL_PILOTS = 24, 4  # those with the most hits may stand for few other queries
 
 # A k-nearest search that writes how many rows each query found. It need not pad the results.
 CountingSearch = Callable[[Query, Longs], Neighbors]
@@ -34,6 +35,10 @@ def search_by_growing_k(
             for block in block_slices(len(asked), _ROUND_RESULTS // k):
                 numbers = asked[block]
                 counts = np.empty(len(numbers), np.int64)
+                if k > _LEAST_K:  # in case the pilots missed the queries that find the most
+                    check_results_fit(
+                        _SPARE_ROUNDS * len(numbers) * k, "More rows within the radii"
+                    )
                 distances, rows = search(query.take(numbers)._replace(k=k), counts)
                 is_whole = (counts < k) | (k == stored_rows)
                 overflowing.append(numbers[~is_whole])
@@ -46,7 +51,12 @@ def search_by_growing_k(
     pilot_hits = list(answer(search_for(0, 1), pilots, _ROUND_RESULTS // _PILOTS // _GROWTH))
     yield from pilot_hits
     if query.size > _PILOTS:
-        usual = int(np.sort(np.concatenate([hits.counts for hits in pilot_hits]))[-3])
+        counts = np.sort(np.concatenate([hits.counts for hits in pilot_hits]))
+        usual, foreseen = (
+            int(counts[-3]),
+            int(counts[:-_UNUSUAL_PILOTS].sum()) * query.size / _PILOTS,
+        )
+        check_results_fit(foreseen, f"The {foreseen:,.0f} or more rows within these radii")
         search = search_for(query.size, max(usual, 1))
         for block in block_slices(query.size, _ROUND_RESULTS // _LEAST_K):
             others = np.setdiff1d(np.arange(block.start, block.stop), pilots, assume_unique=True)

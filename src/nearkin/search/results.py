@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array, Floats, Longs, Mask
+from nearkin.memory import check_fits
 from nearkin.parallel import block_slices
 
 _BLOCK_VALUES = 1 << 15  # a block of results stays in a core's cache while it is moved
@@ -33,6 +34,11 @@ class Neighbors(NamedTuple):
     def padding(cls, queries: int, k: int) -> "Neighbors":
         """Return a k-nearest result in which nothing has been found."""
         return cls(np.full((queries, k), np.inf), np.full((queries, k), -1, np.int64))
+
+
+def check_results_fit(count: float, what: str) -> None:
+    """Refuse to make `count` pairs of a distance and an id, if they cannot fit in memory."""
+    check_fits(16 * count, what, "Ask for fewer neighbours, or for fewer queries at a time.")
 
 
 def top_k_order(distances: Floats, rows: Longs, k: int | None = None) -> Longs:

@@ -3,107 +3,73 @@
 This is the logarithmic method of Bentley and Saxe ("Decomposable Searching Problems I:
 Static-to-Dynamic Transformation", 1980). Each segment is more than twice the size of the next, so a
 row is rebuilt only a logarithmic number of times. A removed row gets a *tombstone*, which hides it
-until half of its segment has gone.
+until half of its segment has gone. An updated row is removed, and added again.
+
+Rows stay in their order of insertion, within each segment and from one to the next. So a tie goes
+to the earlier segment, and within it to the lower row number.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array, Floats, Longs, Mask, Matrix, on_host
-from nearkin.kernels.flat_scan import scan_write_buffer
-from nearkin.kernels.panels import PANEL_ROWS
+from nearkin.arrays import Array, Longs, Matrix, is_sparse, on_host
+from nearkin.kernels.top_k import merge_later
+from nearkin.memory import check_fits
 from nearkin.parallel import block_slices
 from nearkin.search import results
 from nearkin.search.backend import Backend
 from nearkin.search.config import IndexConfig
-from nearkin.search.cpu.prepared import PreparedQuery
-from nearkin.search.metrics.metric import Metric
-from nearkin.search.query import Query
-from nearkin.search.results import Neighbors
-from nearkin.search.storage import DenseStorage
-from nearkin.search.validation import FEW_VALUES
+from nearkin.search.cpu.backend import CpuBackend
+from nearkin.search.ids import ROW_NUMBERS, RowIds, make_table
+from nearkin.search.query import NO_RADII, Query
+from nearkin.search.results import Hits, Neighbors
+from nearkin.search.write_buffer import WriteBuffer, suits_buffer
 
 _MERGED_RESULTS = 1 << 20  # from each segment at once: 16 MB
-_BUFFER_QUERIES, _BUFFER_K = 16, 256  # a larger search repays an engine for the buffer's rows
-_MOST_PREPARED = 8  # bounds the memory held for callers whose shapes keep changing
-
-
-class WriteBuffer(NamedTuple):
-    """The latest rows, with consecutive ids. They are few, so they are scanned without an engine.
-
-    Appending writes past `size`, which older holders never read.
-    """
-
-    values: Floats  # columns x capacity, and a panel to spare
-    first_id: int
-    size: int = 0
-
-    @classmethod
-    def empty(cls, columns: int, capacity: int, first_id: int) -> "WriteBuffer":
-        return cls(np.zeros((columns, capacity + PANEL_ROWS)), first_id)
-
-    @property
-    def room(self) -> int:
-        return self.values.shape[1] - PANEL_ROWS - self.size
-
-    def appended(self, rows: Array) -> "WriteBuffer":
-        self.values[:, self.size : self.size + len(rows)] = rows.T
-        return WriteBuffer(self.values, self.first_id, self.size + len(rows))
-
-    def table(self, dtype: np.dtype[np.floating]) -> Array:
-        """Return the rows, as `dtype` if that loses nothing."""
-        rows = self.values[:, : self.size].T
-        with np.errstate(over="ignore"):
-            narrow = rows.astype(dtype)
-        return narrow if np.array_equal(narrow, rows, equal_nan=True) else rows
-
-    def search_into(self, found: Neighbors, queries: Matrix, metric: Metric) -> None:
-        """Put any of these rows that are near enough into the results from the other rows."""
-        _, values = DenseStorage.as_queries(queries)
-        spill = np.empty(PANEL_ROWS)
-        with metric.in_use() as lent:
-            scan_write_buffer(lent.formula, (*self,), values, *found, spill)
+_MAPPED_AT_ONCE = 1 << 16  # row numbers that are turned into ids, so that no result is held twice
+_LEAST_SEGMENT = 128  # rows; building on so few costs little more than building on one
+_HIGHEST_ID = 2**63 - 1
 
 
 class Segment(NamedTuple):
     backend: Backend
-    ids: Longs | None  # by row number, rising; None if they are the row numbers
-    tombstones: Mask | None  # by row number; None if there are none
-    live: Backend  # the same rows, with the removed ones hidden
+    ids: RowIds
 
     @classmethod
     def of(cls, backend: Backend, ids: Longs | None) -> "Segment":
-        are_row_numbers = ids is None or ids[-1] == len(ids) - 1
-        return cls(backend, None if are_row_numbers else ids, None, backend)
+        return cls(backend, RowIds.of(make_table(ids), backend.row_count))
 
-    @property
-    def size(self) -> int:
-        return self.live.visible_rows
+    def take(self, rows: Longs) -> Matrix:
+        return self.backend.take(rows)
 
-    def all_ids(self) -> Longs:
-        return np.arange(self.backend.visible_rows) if self.ids is None else self.ids
+    def own_query(self, query: Query) -> Query:
+        """Put a query in the backend's terms."""
+        if query.allowed is not None:
+            return query._replace(allowed=self.ids.rows_among(query.allowed))
+        return query._replace(tombstones=self.ids.tombstones) if self.ids.removed_count else query
 
-    def live_ids(self) -> Longs:
-        return self.all_ids() if self.tombstones is None else self.all_ids()[~self.tombstones]
+    def search_prepared(self, queries: Array, k: int, allowed: Longs | None) -> Neighbors | None:
+        backend, ids = self
+        if type(backend) is not CpuBackend:
+            return None
+        rows = None if allowed is None else ids.rows_among(allowed)
+        found = backend.search_prepared(queries, k, ids.tombstones, rows)
+        if found is None or ids.table is ROW_NUMBERS:
+            return found
+        return Neighbors(found.distances, ids.ids_of(found.indices))
 
-    def live_rows(self) -> Matrix:
-        rows = self.backend.stored_rows()
-        return (rows if self.tombstones is None else rows.take(~self.tombstones)).values()
-
-    def restricted(self, allowed: Mask | None) -> Backend:
-        """Return a backend that finds the live rows whose ids are `allowed`."""
-        if allowed is None:
-            return self.live
-        own = allowed[self.all_ids()]
-        return self.backend.restricted(own if self.tombstones is None else own & ~self.tombstones)
-
-    def to_ids(self, rows: Array) -> Array:
-        """Turn the row numbers of a result into ids, in place."""
-        if self.ids is not None:
+    def search(self, query: Query) -> Neighbors:
+        """Take a query that is in the backend's terms."""
+        distances, rows = self.backend.search(query)
+        if query.is_self_query:
+            distances, rows = results.leave_out_own_rows(np.arange(len(rows)), distances, rows)
+        if self.ids.table is not ROW_NUMBERS:
             rows = on_host(rows)
-            rows[:] = np.where(rows < 0, -1, self.ids[rows])
-        return rows
+            for block in block_slices(len(rows), _MAPPED_AT_ONCE // rows.shape[1]):
+                rows[block] = self.ids.ids_of(rows[block])
+        return Neighbors(distances, rows)
 
 
 class SegmentSet(NamedTuple):
@@ -112,160 +78,213 @@ class SegmentSet(NamedTuple):
     config: IndexConfig
     segments: tuple[Segment, ...]
     size: int
-    next_id: int
-    # Those that no thread is using, by shape, dtype and k. They last while only the buffer grows.
-    prepared: dict[tuple[Any, ...], PreparedQuery]
+    next_id: int  # above every id so far
     buffer: WriteBuffer | None = None
 
     @classmethod
-    def of(cls, config: IndexConfig, segments: list[Segment], next_id: int) -> "SegmentSet":
-        size = sum(segment.size for segment in segments)
-        return cls(config, tuple(segments), size, next_id, {})
+    def of(
+        cls, config: IndexConfig, rows: Matrix, ids: Longs | None, next_id: int = 0
+    ) -> "SegmentSet":
+        """Build on the rows that `config` was fitted to."""
+        count = rows.shape[0]
+        if count == 0:
+            return cls(config, (), 0, next_id)
+        next_id = max(next_id, count if ids is None else int(ids.max()) + 1)
+        return cls(config, (Segment.of(config.build(rows, refit=False), ids),), count, next_id)
 
     def search(self, query: Query) -> Neighbors:
         """Find the k nearest. A self-query needs the set `compacted`; see `needs_flush` too."""
-        if query.is_self_query:
-            query = query._replace(k=query.k + 1)
         if len(self.segments) == 1:
             (segment,) = self.segments
-            distances, rows = segment.restricted(query.allowed).search(query)
-            if query.is_self_query:
-                distances, rows = results.leave_out_own_rows(np.arange(self.size), distances, rows)
-            found = Neighbors(distances, segment.to_ids(rows))
+            asked = query._replace(k=query.k + 1) if query.is_self_query else query
+            found = segment.search(segment.own_query(asked))
         else:
-            backends = [segment.restricted(query.allowed) for segment in self.segments]
             found = Neighbors.padding(query.size, query.k)
-            for block in block_slices(query.size, _MERGED_RESULTS // query.k):
-                parts = []
-                for segment, backend in zip(self.segments, backends, strict=True):
-                    asked = query.take(block)._replace(k=min(query.k, segment.size))
-                    distances, rows = map(on_host, backend.search(asked))
-                    parts.append((distances, segment.to_ids(rows)))
-                found.distances[block], found.indices[block] = results.merge_top_k(parts, query.k)
+            for segment in self.segments:
+                _search_into(found, segment, query)
         if self.buffer is not None:
-            self.buffer.search_into(found, query.table, self.config.metric)
+            metric = self.config.metric
+            self.buffer.search_into(found, query.table, query.radii, query.allowed, metric)
         return found
 
-    def search_prepared(self, queries: Any, k: int, name: str) -> Neighbors | None:
-        """Answer a few unchecked queries through a prepared query, or return None if none can."""
-        key = queries.shape, queries.dtype, k
-        prepared = self.prepared.pop(key, None) or self._prepare(queries, k)
-        if prepared is None:
+    def search_prepared(self, queries: Array, k: int, allowed: Longs | None) -> Neighbors | None:
+        """Answer a few unchecked queries through prepared ones, or return None if none can."""
+        if queries.shape[1:] != (self.config.columns,) or not 0 < k <= self.size:
             return None
-        found = prepared.search(queries, name)
-        self.prepared[key] = prepared
+        if self.buffer is not None and not suits_buffer(len(queries), k):
+            return None
+        found = None
+        for segment in self.segments:
+            if (part := segment.search_prepared(queries, k, allowed)) is None:
+                return None
+            if found is None:
+                found = part
+            else:
+                merge_later(*found, *part)
         if self.buffer is not None and found is not None:
-            self.buffer.search_into(found, queries, self.config.metric)
+            self.buffer.search_into(found, queries, NO_RADII, allowed, self.config.metric)
         return found
-
-    def _prepare(self, queries: Array, k: int) -> PreparedQuery | None:
-        if len(self.segments) != 1 or queries.shape[1:] != (self.config.columns,):
-            return None
-        backend, ids, tombstones, _ = self.segments[0]
-        is_small = 0 < queries.size <= FEW_VALUES and np.can_cast(queries.dtype, np.float64)
-        is_usual = ids is None and tombstones is None and 0 < k <= self.size
-        if not (is_small and is_usual) or self.needs_flush(Query(queries, k)):
-            return None
-        if len(self.prepared) >= _MOST_PREPARED:
-            self.prepared.clear()
-        return PreparedQuery.of(backend, len(queries), k)
 
     def search_radius(self, query: Query) -> Neighbors:
         """Find the rows within each radius. The set must be `flushed`."""
-        parts = (
-            hits._replace(rows=segment.to_ids(hits.rows))
-            for segment in self.segments
-            for hits in segment.restricted(query.allowed).search_radius(query)
-        )
-        joined = parts if len(self.segments) == 1 else [results.merge_hits(parts, query.size)]
-        return results.collect_hits(joined, query.size, self.ids() if query.is_self_query else None)
+        starts = np.cumsum([0, *(segment.ids.size for segment in self.segments)])
+
+        def parts() -> Iterator[Hits]:
+            """Number the rows of all the segments in one sequence, which settles ties."""
+            for segment, start in zip(self.segments, starts, strict=False):
+                for hits in segment.backend.search_radius(segment.own_query(query)):
+                    yield hits._replace(rows=hits.rows + start) if start else hits
+
+        def with_ids(hits: Hits) -> Hits:
+            if len(self.segments) == 1:
+                return hits._replace(rows=self.segments[0].ids.ids_of(hits.rows))
+            ids = np.empty_like(hits.rows)
+            for segment, start in zip(self.segments, starts, strict=False):
+                own = (hits.rows >= start) & (hits.rows < start + segment.ids.size)
+                ids[own] = segment.ids.ids_of(hits.rows[own] - start)
+            return hits._replace(rows=ids)
+
+        joined = parts() if len(self.segments) == 1 else [results.merge_hits(parts(), query.size)]
+        own_ids = self.ids() if query.is_self_query else None
+        return results.collect_hits(map(with_ids, joined), query.size, own_ids)
 
     def needs_flush(self, query: Query) -> bool:
         """Tell whether a k-nearest query is more than the write buffer's scan can serve well."""
-        if self.buffer is None:
-            return False
-        is_filtered = query.allowed is not None or len(query.radii) > 0
-        most_k = min(_BUFFER_K, self.size - self.buffer.size)
-        return is_filtered or query.size > _BUFFER_QUERIES or query.k > most_k
+        return self.buffer is not None and not suits_buffer(query.size, query.k)
 
-    def with_rows(self, rows: Matrix) -> "SegmentSet":
-        """Add rows, under the next ids."""
-        count, capacity = rows.shape[0], self.config.buffer_capacity()
+    def new_ids(self, count: int) -> Longs:
+        """Return ids for rows that bring none."""
+        if self.next_id + count - 1 > _HIGHEST_ID:
+            raise ValueError(f"No {count:,} ids are left above the highest so far. Pass ids.")
+        return np.arange(self.next_id - 1, self.next_id + count - 1) + 1
+
+    def check_unused(self, ids: Longs) -> None:
+        for part in self._parts() if len(ids) and int(ids.min()) < self.next_id else ():
+            if (is_stored := part.ids.find(ids) >= 0).any():
+                raise ValueError(
+                    f"A stored row already has the id {ids[is_stored.argmax()]}. To replace that "
+                    "row, use update."
+                )
+
+    def with_rows(self, rows: Matrix, ids: Longs) -> "SegmentSet":
+        """Add rows, under ids that no live row has."""
+        count, capacity, buffer = len(ids), self.config.buffer_capacity(), self.buffer
         if count == 0:
             return self
-        if self.buffer is not None and count > min(self.buffer.room, capacity):
-            return self.flushed().with_rows(rows)
-        size, next_id = self.size + count, self.next_id + count
+        if buffer is not None and count > min(buffer.room, capacity):
+            return self.flushed().with_rows(rows, ids)
+        size, next_id = (
+            self.size + count,
+            max(self.next_id, int(ids[0] if count == 1 else ids.max()) + 1),
+        )
         if count > capacity:
-            return self._extended(rows, np.arange(self.next_id, next_id), next_id)
-        buffer, prepared = self.buffer, self.prepared
-        if buffer is None:  # queries that were prepared without one may be too large for its scan
-            buffer = WriteBuffer.empty(self.config.columns, capacity, self.next_id)
-            prepared = {}
-        buffer = buffer.appended(rows)
-        return SegmentSet(self.config, self.segments, size, next_id, prepared, buffer)
+            return SegmentSet(self.config, self._extended(rows, ids), size, next_id)
+        buffer = buffer or WriteBuffer.empty(self.config.columns, capacity)
+        return SegmentSet(self.config, self.segments, size, next_id, buffer.appended(rows, ids))
 
     def without(self, ids: Longs) -> "SegmentSet":
         """Remove distinct ids, all of which must be there."""
-        segments = list(self.flushed().segments)
-        found = np.zeros(len(ids), bool)
-        for number, segment in enumerate(segments):
-            own = segment.all_ids()
-            rows = np.minimum(np.searchsorted(own, ids), len(own) - 1)
-            dead = np.zeros(len(own), bool) if segment.tombstones is None else segment.tombstones
-            is_here = (own[rows] == ids) & ~dead[rows]
-            found |= is_here
-            if is_here.any():
-                dead = dead.copy()
-                dead[rows[is_here]] = True
-                live = segment.backend.restricted(~dead)
-                segments[number] = segment._replace(tombstones=dead, live=live)
-        if not found.all():
-            raise ValueError(f"No stored row has the id {ids[found.argmin()]}.")
-        kept = [
-            each if 2 * each.size > each.backend.visible_rows else self._merged([each])
-            for each in segments
-            if each.size
-        ]
-        return SegmentSet.of(self.config, kept, self.next_id)
+        segments, buffer = [], self.buffer
+        for part, rows, _ in self._locate(ids):
+            kept = part._replace(ids=part.ids.without(rows)) if len(rows) else part
+            if isinstance(kept, WriteBuffer):
+                buffer = kept
+            elif kept.ids.live_count > kept.ids.removed_count:
+                segments.append(kept)
+            elif kept.ids.live_count:
+                segments.append(self._merged([kept]))
+        return SegmentSet(self.config, tuple(segments), self.size - len(ids), self.next_id, buffer)
 
-    def flushed(self) -> "SegmentSet":
-        """Return the same rows, with none in the write buffer."""
-        if self.buffer is None:
+    def flushed(self, *, merging: bool = True) -> "SegmentSet":
+        """Return the same rows, with none in the write buffer. Without `merging`, that is quick."""
+        buffer, segments = self.buffer, self.segments
+        if buffer is None:
             return self
-        rows = self.buffer.table(self.config.metric.transform.dtype)
-        return self._extended(rows, np.arange(self.buffer.first_id, self.next_id), self.next_id)
+        if buffer.ids.live_count:
+            rows, ids = _live(buffer)
+            segments = (
+                self._extended(rows, ids) if merging else (*segments, self._merged([], (rows, ids)))
+            )
+        return self._replace(segments=segments, buffer=None)
 
     def compacted(self) -> "SegmentSet":
         """Return the same rows in at most one segment, without tombstones."""
-        flushed = self.flushed()
-        if len(flushed.segments) < 2 and all(each.tombstones is None for each in flushed.segments):
-            return flushed
-        return SegmentSet.of(self.config, [self._merged(list(flushed.segments))], self.next_id)
+        is_clean = all(each.ids.removed_count == 0 for each in self.segments)
+        if self.buffer is None and len(self.segments) < 2 and is_clean:
+            return self
+        parts = [part for part in self._parts() if part.ids.live_count]
+        return self._replace(segments=(self._merged(parts),) if parts else (), buffer=None)
 
     def ids(self) -> Longs:
-        """Return the ids of a flushed set, in order."""
-        return np.concatenate([np.empty(0, np.int64), *(each.live_ids() for each in self.segments)])
+        """Return the ids, in order of insertion."""
+        parts = (part.ids.ids_of(part.ids.live_rows()) for part in self._parts())
+        return np.concatenate([np.empty(0, np.int64), *parts])
 
-    def rows(self) -> Matrix:
-        """Return a copy of the rows of a flushed set, in order."""
-        storage = self.config.storage
-        if not self.segments:
-            return storage.zeros(0, self.config.columns)
-        return on_host(storage.concatenate([segment.live_rows() for segment in self.segments]))
+    def rows(self, ids: Longs | None = None) -> Matrix:
+        """Return a copy of the rows with these `ids`, or of all in order of insertion."""
+        config, count = self.config, self.size if ids is None else len(ids)
+        if not is_sparse(nothing := config.storage.zeros(0, config.columns).astype(config.dtype)):
+            size = count * config.columns * config.dtype.itemsize
+            check_fits(size, f"A copy of {count:,} rows", "Ask for fewer ids at a time.")
+        if ids is None:
+            tables = [_live(part)[0] for part in self._parts() if part.ids.live_count]
+            return config.storage.concatenate(tables or [nothing])
+        located = [each for each in self._locate(ids) if len(each[1])]
+        rows = config.storage.concatenate([part.take(own) for part, own, _ in located] or [nothing])
+        if len(located) < 2:
+            return rows
+        return rows[np.concatenate([places for *_, places in located]).argsort()]
 
-    def _extended(self, rows: Matrix, ids: Longs, next_id: int) -> "SegmentSet":
+    def _parts(self) -> tuple[Segment | WriteBuffer, ...]:
+        return self.segments if self.buffer is None else (*self.segments, self.buffer)
+
+    def _locate(self, ids: Longs) -> list[tuple[Segment | WriteBuffer, Longs, Longs]]:
+        """Return each part with its rows for some stored `ids`, and their places among those."""
+        located, found = [], 0
+        for part in self._parts():
+            rows = part.ids.find(ids) if found < len(ids) else ids[:0]
+            (places,) = (rows >= 0).nonzero()
+            located.append((part, rows[places], places))
+            found += len(places)
+        if found < len(ids):
+            missing = np.delete(ids, np.concatenate([ids[:0], *(places for *_, places in located)]))
+            raise ValueError(f"No stored row has the id {missing[0]}.")
+        return located
+
+    def _extended(self, rows: Matrix, ids: Longs) -> tuple[Segment, ...]:
         """Add a segment, which takes in the last ones unless those are much larger."""
         kept, count = len(self.segments), len(ids)
-        while kept and self.segments[kept - 1].size <= 2 * count:
+        while kept and self.segments[kept - 1].ids.live_count <= max(2 * count, _LEAST_SEGMENT):
             kept -= 1
-            count += self.segments[kept].size
-        last = self._merged(list(self.segments[kept:]), (rows, ids))
-        return SegmentSet.of(self.config, [*self.segments[:kept], last], next_id)
+            count += self.segments[kept].ids.live_count
+        return *self.segments[:kept], self._merged(list(self.segments[kept:]), (rows, ids))
 
-    def _merged(self, segments: list[Segment], *more: tuple[Matrix, Longs]) -> Segment:
-        """Build one segment on the live rows of several, and any `more` rows with their ids."""
-        parts = [(segment.live_rows(), segment.live_ids()) for segment in segments]
-        tables, ids = zip(*parts, *more, strict=True)
-        rows = self.config.storage.concatenate(list(tables))
-        return Segment.of(self.config.build(rows), np.concatenate(ids))
+    def _merged(self, parts: list[Segment | WriteBuffer], *more: tuple[Matrix, Longs]) -> Segment:
+        """Build one segment on the live rows of several parts, and any `more` with their ids."""
+        config = self.config
+        if config.storage.name == "dense":
+            count = sum(part.ids.live_count for part in parts)
+            size = 2 * count * config.columns * config.dtype.itemsize
+            check_fits(size, f"Rebuilding {count:,} rows", "Do so on a machine with more.")
+        tables, ids = map(list, zip(*map(_live, parts), *more, strict=True))
+        rows = config.storage.concatenate(tables)
+        del tables  # or the rows would be held three times
+        return Segment.of(config.build(rows), np.concatenate(ids))
+
+
+def _live(part: Segment | WriteBuffer) -> tuple[Matrix, Longs]:
+    """Return a copy of the live rows, and their ids."""
+    rows = part.ids.live_rows()
+    return part.take(rows), part.ids.ids_of(rows)
+
+
+def _search_into(found: Neighbors, segment: Segment, query: Query) -> None:
+    """Merge one segment's nearest rows into those from the segments before it."""
+    is_plain = type(query.table) is np.ndarray and not len(query.radii)
+    if is_plain and (part := segment.search_prepared(query.table, query.k, query.allowed)):
+        merge_later(*found, *part)
+        return
+    asked = segment.own_query(query)._replace(k=min(query.k, segment.ids.live_count))
+    for block in block_slices(query.size, _MERGED_RESULTS // asked.k):
+        distances, ids = map(on_host, segment.search(asked.take(block)))
+        merge_later(found.distances[block], found.indices[block], distances, ids)

@@ -1,8 +1,9 @@
-"""How rows are stored: one interface, with a class for dense rows and one for sparse ones.
+"""How rows are stored: one interface, with classes for dense rows, sparse ones and bits.
 
 The class also handles the plain matrices that its rows come from and go back to.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -10,13 +11,33 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from nearkin.arrays import Array, Integers, Mask, Matrix, as_dense, is_sparse, on_host
-from nearkin.kernels import duplicates
-from nearkin.kernels.exact import DenseRows, SparseRows
+from nearkin.arrays import (
+    Array,
+    Floats,
+    Integers,
+    Longs,
+    Mask,
+    Matrix,
+    aligned_empty,
+    as_dense,
+    is_sparse,
+    on_host,
+)
+from nearkin.kernels import duplicates, narrow
+from nearkin.kernels.bit_scan import PANEL_BIT_ROWS
+from nearkin.kernels.distances import Formula
+from nearkin.kernels.exact import REFINED_AT_ONCE, VALUES_AT_ONCE, DenseRows, SparseRows, measure
+from nearkin.kernels.narrow import NarrowRows
+from nearkin.kernels.runtime.blocks import BoundKernel
 from nearkin.parallel import block_slices, run_tasks
+from nearkin.search import saved
 
 NO_DUPLICATES = np.empty(0, np.int32)
 BLOCK_VALUES = 1 << 17  # rows are converted in blocks that stay in a core's cache
+_NARROW_KINDS = {"b": narrow.SIGNED, "B": narrow.UNSIGNED, "?": narrow.UNSIGNED, "e": narrow.HALF}
+_DTYPES = {
+    name: np.dtype(name) for name in ["bool", "int8", "uint8", "float16", "float32", "float64"]
+}
 _SAMPLE_STEP = 61  # prime, so that it seldom falls in step with a pattern in the rows
 _MASS = 4  # this many equal rows in the sample stand for hundreds in all
 
@@ -27,23 +48,55 @@ class Storage(ABC):
 
     name: ClassVar[str]
 
-    values: Any  # as `kernels.exact` reads them
+    values: Any  # as kernels read them
     columns: int
+    dtype: np.dtype[Any]  # as they are given back
     rows: Integers  # the row number at each position; the lowest, if it has duplicates
     next_duplicate: Integers = field(default_factory=lambda: NO_DUPLICATES)
     masked: bool = False  # whether any of `rows` is -1, which hides that position from searches
+    _positions: list[Integers] = field(default_factory=list)  # once they are known
+
+    @property
+    def position_count(self) -> int:
+        return len(self.rows)
 
     @property
     def row_count(self) -> int:
-        return len(self.next_duplicate) or len(self.rows)
+        return len(self.next_duplicate) or self.position_count
+
+    @property
+    def is_by_row(self) -> bool:
+        """Whether rows lie one after another. A tree's may lie a column at a time."""
+        return True
 
     def positions(self) -> Integers:
         """Return the position of each row number."""
-        positions = np.empty(self.row_count, np.int32)
+        if not self._positions:
+            self._positions.append(self._find_positions())
+        return self._positions[0]
+
+    def _find_positions(self) -> Integers:
+        positions = np.full(self.row_count, -1, np.int32)
         positions[self.rows] = np.arange(len(self.rows), dtype=np.int32)
         if len(self.next_duplicate):
             duplicates.propagate(self.next_duplicate, positions)
         return positions
+
+    def take(self, rows: Longs) -> Matrix:
+        """Copy some rows out."""
+        return self.table()[self.positions()[rows]].astype(self.dtype, copy=False)
+
+    def bind_measure(
+        self, formula: Formula, queries: Any, entries: Integers, distances: Floats
+    ) -> BoundKernel:
+        """Bind the kernel that gives a query's exact `distances` to the positions in `entries`."""
+        return measure.bind(formula, self.values, queries, entries, (distances, np.empty(0)))
+
+    def verify(self) -> None:
+        """Check what no kernel indexes by: that every row is held, and held once."""
+        saved.require(np.array_equal(self.positions(), self._find_positions()), "positions")
+        links = self.next_duplicate[self.next_duplicate >= 0]
+        saved.require(len(links) + self.position_count == self.row_count, "duplicates")
 
     def restricted(self, allowed: Mask) -> Self:
         """Return the same values, with only the `allowed` row numbers visible."""
@@ -57,14 +110,12 @@ class Storage(ABC):
         return replace(self, rows=rows, next_duplicate=next_duplicate, masked=True)
 
     def to_arrays(self) -> dict[str, Any]:
-        """Give up the arrays and plain values that `from_arrays` takes back."""
-        return vars(self) | {"name": self.name, "values": self.values._asdict()}
+        """Give up the arrays and plain values that `read_storage` takes back."""
+        return {"name": self.name, "columns": self.columns, "dtype": self.dtype.name}
 
-    @staticmethod
-    def from_arrays(arrays: dict[str, Any]) -> "Storage":
-        fields = dict(arrays)
-        kind, record = _KINDS[fields.pop("name")]
-        return kind(record(**fields.pop("values")), **fields)
+    @classmethod
+    @abstractmethod
+    def from_arrays(cls, fields: dict[str, Any], columns: int, dtype: np.dtype[Any]) -> Self: ...
 
     @abstractmethod
     def table(self) -> Matrix:
@@ -87,10 +138,61 @@ class Storage(ABC):
 class DenseStorage(Storage):
     name = "dense"
 
+    @property
+    def is_by_row(self) -> bool:
+        return isinstance(self.values, NarrowRows) or self.values.column_step == 1
+
     def table(self) -> Array:
+        if isinstance(self.values, NarrowRows):
+            return (
+                self.values.values[: -narrow.SPARE_BYTES].view(self.dtype).reshape(-1, self.columns)
+            )
         values, row_step, column_step, _ = self.values
         strides = row_step * values.itemsize, column_step * values.itemsize
         return as_strided(values, (len(self.rows), self.columns), strides, writeable=False)
+
+    def bind_measure(
+        self, formula: Formula, queries: Any, entries: Integers, distances: Floats
+    ) -> BoundKernel:
+        if isinstance(self.values, DenseRows):
+            return _bind_dense_measure(formula, self.values, queries, entries, distances)
+        padded = self.columns + -self.columns % VALUES_AT_ONCE
+        singles, own = np.empty((REFINED_AT_ONCE, padded), np.float32), np.empty(REFINED_AT_ONCE)
+        staged = DenseRows(singles.ravel(), padded, 1, self.columns)
+        in_order = np.arange(REFINED_AT_ONCE, dtype=np.int32).reshape(1, 1, -1)
+        inner = _bind_dense_measure(formula, staged, queries, in_order, own)
+        staging = narrow.Staging(singles, inner, own)
+        return narrow.measure_narrow.bind(self.values, staging, entries, distances)
+
+    def to_arrays(self) -> dict[str, Any]:
+        values = self.values.values
+        if not self.is_by_row:
+            values = values.reshape(self.columns, -1)
+        order = {"rows": self.rows, "next_duplicate": self.next_duplicate}
+        return super().to_arrays() | order | {"values": values, "positions": self.positions()}
+
+    @classmethod
+    def from_arrays(cls, fields: dict[str, Any], columns: int, dtype: np.dtype[Any]) -> Self:
+        links = saved.array(fields, "next_duplicate", np.int32, None)
+        size = len(fields["rows"])
+        count = len(links) or size
+        rows = saved.offsets(fields, "rows", np.int32, range(count), size)
+        positions = saved.offsets(fields, "positions", np.int32, range(size), count)
+        is_later = (links > np.arange(len(links), dtype=np.int32)) & (links < count)
+        saved.require((is_later | (links == -1)).all(), "duplicates")  # so no chain is endless
+        floats = np.promote_types(dtype, np.float32)
+        if np.ndim(fields["values"]) == 2:
+            by_column = saved.array(fields, "values", floats, columns, None)
+            saved.require(by_column.shape[1] >= size, "values")
+            values = DenseRows(by_column.ravel(), 1, by_column.shape[1], columns)
+        elif dtype == floats:
+            values = dense_rows(
+                saved.array(fields, "values", dtype, size * columns), dtype, columns
+            )
+        else:
+            length = size * columns * dtype.itemsize + narrow.SPARE_BYTES
+            values = dense_rows(saved.array(fields, "values", np.int8, length), dtype, columns)
+        return cls(values, columns, dtype, rows, links, _positions=[positions])
 
     @staticmethod
     def as_queries(matrix: Matrix) -> tuple[Array, Array]:
@@ -116,7 +218,26 @@ class SparseStorage(Storage):
     def of(cls, matrix: Matrix) -> Self:
         """Copy a CSR array in canonical form."""
         count, columns = matrix.shape
-        return cls(_as_sparse_rows(matrix), columns, np.arange(count, dtype=np.int32))
+        return cls(_as_sparse_rows(matrix), columns, matrix.dtype, np.arange(count, dtype=np.int32))
+
+    def to_arrays(self) -> dict[str, Any]:
+        return super().to_arrays() | dict(
+            zip(("indptr", "indices", "data"), self.values, strict=True)
+        )
+
+    @classmethod
+    def from_arrays(cls, fields: dict[str, Any], columns: int, dtype: np.dtype[Any]) -> Self:
+        indices = saved.offsets(fields, "indices", np.int32, range(columns), None)
+        starts = saved.array(fields, "indptr", np.int64, None)
+        is_rising = (
+            starts[0] == 0 and starts[-1] == len(indices) and (starts[1:] >= starts[:-1]).all()
+        )
+        saved.require(is_rising and dtype.itemsize >= 4, "row starts")
+        values = SparseRows(starts, indices, saved.array(fields, "data", dtype, len(indices) + 1))
+        return cls(values, columns, dtype, np.arange(len(starts) - 1, dtype=np.int32))
+
+    def verify(self) -> None:
+        saved.require(self.table().has_canonical_format, "columns")
 
     def table(self) -> Matrix:
         starts, columns, values = self.values
@@ -138,7 +259,104 @@ class SparseStorage(Storage):
         return matrices[0] if len(matrices) == 1 else _scipy().vstack(matrices, "csr")
 
 
-_KINDS: dict[str, Any] = {"dense": (DenseStorage, DenseRows), "sparse": (SparseStorage, SparseRows)}
+@dataclass(frozen=True, eq=False)
+class BitStorage(DenseStorage):
+    """Bits in the user's order, in the panels of `kernels.bit_scan`. `rows` is not needed.
+
+    They came as booleans, or if `dtype` is uint8, packed. `columns` counts them as they came.
+    """
+
+    name = "bits"
+    count: int = 0
+
+    @classmethod
+    def of(cls, table: Array, threads: int) -> Self:
+        count, columns = table.shape
+        width = _packed_width(columns, table.dtype)
+        panels = aligned_empty((-(-count // PANEL_BIT_ROWS), width, PANEL_BIT_ROWS), np.uint8)
+
+        def fill(block: slice) -> None:
+            rows = table[block.start * PANEL_BIT_ROWS : block.stop * PANEL_BIT_ROWS]
+            rows = np.packbits(rows, axis=1) if rows.dtype == bool else rows
+            if spare := -len(rows) % PANEL_BIT_ROWS:
+                rows = np.concatenate([rows, np.zeros((spare, width), np.uint8)])
+            panels[block] = rows.reshape(-1, PANEL_BIT_ROWS, width).swapaxes(1, 2)
+
+        run_tasks(fill, block_slices(len(panels), 4 * BLOCK_VALUES // panels[0].size), threads)
+        return cls(panels, columns, table.dtype, NO_DUPLICATES, count=count)
+
+    @property
+    def position_count(self) -> int:
+        return self.count
+
+    def positions(self) -> Integers:
+        return np.arange(self.count, dtype=np.int32)
+
+    def table(self) -> Array:
+        """Unlike the others, this is a copy."""
+        packed = self.values.swapaxes(1, 2).copy().reshape(-1, self.values.shape[1])
+        return self._as_given(packed[: self.count])
+
+    def take(self, rows: Longs) -> Array:
+        return self._as_given(self.values[rows // PANEL_BIT_ROWS, :, rows % PANEL_BIT_ROWS])
+
+    def _as_given(self, packed: Array) -> Array:
+        if self.dtype == np.uint8:
+            return packed
+        return np.unpackbits(packed, axis=1, count=self.columns).view(bool)
+
+    def to_arrays(self) -> dict[str, Any]:
+        return Storage.to_arrays(self) | {"panels": self.values, "count": self.count}
+
+    @classmethod
+    def from_arrays(cls, fields: dict[str, Any], columns: int, dtype: np.dtype[Any]) -> Self:
+        count = int(fields["count"])
+        shape = -(-count // PANEL_BIT_ROWS), _packed_width(columns, dtype), PANEL_BIT_ROWS
+        panels = saved.on_cache_lines(saved.array(fields, "panels", np.uint8, *shape))
+        saved.require(dtype.char in "?B", "bits")
+        return cls(panels, columns, dtype, NO_DUPLICATES, count=count)
+
+    def verify(self) -> None:
+        """Any bits are rows."""
+
+
+def _packed_width(columns: int, dtype: np.dtype[Any]) -> int:
+    return columns if dtype == np.uint8 else -(-columns // 8)
+
+
+def read_storage(fields: dict[str, Any]) -> Storage:
+    """Take back what `Storage.to_arrays` gave, and check all that a kernel will index by."""
+    kinds: list[type[Storage]] = [DenseStorage, SparseStorage, BitStorage]
+    kind, columns = {each.name: each for each in kinds}[fields["name"]], int(fields["columns"])
+    storage = kind.from_arrays(fields, columns, _DTYPES[fields["dtype"]])
+    saved.require(columns > 0 and storage.position_count > 0, "rows")
+    return storage
+
+
+def empty_dense_rows(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Array]:
+    """Allocate values as kernels read them, and view them in a `shape` to be filled."""
+    if dtype.char not in _NARROW_KINDS:
+        table = aligned_empty(shape, dtype)
+        return dense_rows(table.ravel(), dtype, shape[-1]), table
+    values = aligned_empty((math.prod(shape) * dtype.itemsize + narrow.SPARE_BYTES,), np.int8)
+    values[-narrow.SPARE_BYTES :] = 0
+    table = values[: -narrow.SPARE_BYTES].view(dtype).reshape(shape)
+    return dense_rows(values, dtype, shape[-1]), table
+
+
+def dense_rows(values: Array, dtype: np.dtype[Any], columns: int) -> Any:
+    """Describe rows that lie one after another in flat `values`, which are bytes if narrow."""
+    if dtype.char in _NARROW_KINDS:
+        return NarrowRows(values, _NARROW_KINDS[dtype.char], columns)
+    return DenseRows(values, columns, 1, columns)
+
+
+def _bind_dense_measure(
+    formula: Formula, rows: DenseRows, queries: Any, entries: Integers, distances: Floats
+) -> BoundKernel:
+    empty = aligned_empty if rows.columns > 16 else np.empty  # aligning takes a moment
+    panel = empty((rows.columns * REFINED_AT_ONCE,), rows.values.dtype)
+    return measure.bind(formula, rows, queries, entries, (distances, panel))
 
 
 def storage_for(matrix: Matrix) -> type[Storage]:
@@ -175,15 +393,16 @@ class DistinctRows(NamedTuple):
         table = np.require(table, dtype, ["C", "A"])
         next_duplicate = np.empty(len(table), np.int32)
         slots = np.full(2 * len(table), -1, np.int32)  # a hash table at most half full
+        bits = table.view(np.int8) if dtype.char in _NARROW_KINDS else table
         for block in reversed(block_slices(len(table), 8 * BLOCK_VALUES // table.shape[1])):
-            duplicates.link(table, block.start, block.stop, slots, next_duplicate)
+            duplicates.link(bits, block.start, block.stop, slots, next_duplicate)
         firsts = np.sort(slots[slots >= 0])
         return cls(table[firsts], dtype, firsts, next_duplicate)
 
     def store(self, order: Integers, threads: int) -> DenseStorage:
         """Copy the rows `order`, one after another."""
         columns = self.table.shape[1]
-        values = np.empty((len(order), columns), self.dtype)
+        stored, values = empty_dense_rows((len(order), columns), self.dtype)
         is_direct = self.table.dtype == self.dtype and self.table.flags.c_contiguous
 
         def copy(block: slice) -> None:
@@ -193,12 +412,12 @@ class DistinctRows(NamedTuple):
                 values[block] = self.table[order[block]]
 
         run_tasks(copy, block_slices(len(order), BLOCK_VALUES // columns), threads)
-        return self.stored_as(DenseRows(values.ravel(), columns, 1, columns), order)
+        return self.stored_as(stored, order)
 
-    def stored_as(self, values: DenseRows, order: Integers) -> DenseStorage:
+    def stored_as(self, values: DenseRows | NarrowRows, order: Integers) -> DenseStorage:
         """Describe `values` that already hold the rows `order`."""
         rows = order if self.rows is None else self.rows[order]
-        return DenseStorage(values, values.columns, rows, self.next_duplicate)
+        return DenseStorage(values, values.columns, self.dtype, rows, self.next_duplicate)
 
 
 def _has_masses(sample: Array) -> bool:

@@ -3,7 +3,7 @@
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Set
 from numbers import Integral, Real
 from typing import Any
 
@@ -73,9 +73,40 @@ def _as_sparse(given: Any, name: str) -> Any:
     return rows
 
 
-def storage_dtype(rows: Array) -> np.dtype[Any]:
+def float_dtype(rows: Matrix) -> np.dtype[Any]:
     """Return the narrowest of float32 and float64 that holds `rows` without loss."""
     return np.dtype(np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
+
+
+def storage_dtype(rows: Matrix) -> np.dtype[Any]:
+    """Return the dtype in which an index keeps `rows`, and gives them back."""
+    is_narrow = rows.dtype.char in "?bBe" and not is_sparse(rows)
+    return np.dtype(rows.dtype.char) if is_narrow else float_dtype(rows)
+
+
+def narrowed(rows: Array, dtype: np.dtype[Any]) -> Array:
+    """Return `rows` as `dtype`, if they would otherwise be kept wider and that loses nothing."""
+    if np.can_cast(rows.dtype, dtype):
+        return rows
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrow = rows.astype(dtype)
+    return narrow if np.array_equal(narrow, rows, equal_nan=True) else rows
+
+
+def check_packed(rows: Matrix, name: str) -> Array:
+    """Return checked rows as the bytes that `numpy.packbits` makes."""
+    if is_sparse(rows) or rows.dtype.kind not in "iu":
+        kind = "sparse" if is_sparse(rows) else rows.dtype
+        raise ValueError(
+            f"With packed=True, {name} must hold bytes, as from numpy.packbits(bits, axis=1), but "
+            f"it is {kind}."
+        )
+    if rows.dtype != np.uint8 and (cell := _first_cell(rows, lambda b: (b < 0) | (b > 255), 1)):
+        raise ValueError(
+            f"With packed=True, {name} must hold bytes, but has {rows[cell]} at row {cell[0]}, "
+            f"column {cell[1]}. For other words of bits, pass {name}.view(numpy.uint8)."
+        )
+    return rows.astype(np.uint8, copy=False)
 
 
 def _as_numbers(given: Any, name: str) -> Array:
@@ -153,6 +184,8 @@ def _within(block: Array, limit: float) -> bool:
 
 
 def _unusable_floats(block: Array) -> Array | None:
+    if block.dtype == np.float16:  # NumPy compares those slowly, and the bits tell enough
+        return (block.view(np.int16) & 0x7FFF) >= 0x7C00
     if _within(block, LARGEST_VALUE):
         return None
     return ~(np.abs(block) <= np.float64(LARGEST_VALUE))
@@ -245,35 +278,82 @@ def check_k(k: Any, available: int, *, own_row_left_out: bool) -> int:
     return count
 
 
-def check_mask(allowed: Any, rows: int) -> Mask | None:
-    """Check a mask of the rows that may be found."""
+def check_allowed(allowed: Any) -> Longs | None:
+    """Return the distinct ids, rising, that a filter lists or that its mask marks."""
     if allowed is None:
         return None
-    mask = np.asarray(on_host(allowed))
-    if mask.dtype != np.bool_ or mask.shape != (rows,):
+    given = _as_array(allowed)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):
         raise ValueError(
-            f"allowed must be {rows} booleans, one for each id, but it has shape {mask.shape} "
-            f"and type {mask.dtype}."
+            f"allowed must be a list of ids, or a boolean for each id, but it has shape "
+            f"{given.shape} and type {given.dtype}."
         )
-    return mask.copy()
+    if given.dtype.kind == "b":
+        return np.flatnonzero(given)
+    ids = given.astype(np.int64)
+    if np.count_nonzero(ids[1:] <= ids[:-1]):
+        ids.sort()
+        ids = ids[np.r_[True, ids[1:] != ids[:-1]]]  # `unique` would import `numpy.ma`
+    if len(ids) and ids[0] < 0:
+        check_ids(given, "allowed")
+    return ids
 
 
-def check_ids(given: Any) -> Longs:
-    """Check one id or several, and return the distinct ones."""
-    ids = np.ravel(list(given) if isinstance(given, set) else on_host(given))
-    if len(ids) and ids.dtype.kind not in "iu":
-        raise ValueError(f"ids must be whole numbers, but their type is {ids.dtype}.")
-    ids = np.sort(ids).astype(np.int64)
-    return np.delete(ids, np.flatnonzero(ids[1:] == ids[:-1]))  # `unique` would import `numpy.ma`
+def check_mask(allowed: Any, rows: int) -> Mask | None:
+    """Return a filter as a mask, where the ids are the numbers of the `rows`."""
+    if (ids := check_allowed(allowed)) is None:
+        return None
+    mask = np.zeros(rows, bool)
+    mask[ids[ids < rows]] = True
+    return mask
 
 
-def check_radii(r: Any, queries: int, name: str = "r") -> Floats:
-    """Return a radius for each query, from one number or one per query."""
+def _as_array(ids: Any) -> Array:
+    if type(ids) is np.ndarray:
+        return ids
+    return np.asarray(list(ids) if isinstance(ids, Set | Iterator) else on_host(ids))
+
+
+def check_ids(given: Any, name: str = "ids") -> Longs:
+    """Check one id or several, and return a copy."""
+    ids = _as_array(given).ravel()
+    if len(ids) == 0:
+        return np.empty(0, np.int64)
+    if ids.dtype.kind not in "iu":
+        raise ValueError(
+            f"{name} must be whole numbers from 0 to 2**63 - 1, but their type is {ids.dtype}."
+        )
+    checked = ids.astype(np.int64)
+    if checked.min() < 0:
+        raise ValueError(f"{name} must be from 0 to 2**63 - 1; got {ids[checked.argmin()]}.")
+    return checked
+
+
+def check_distinct_ids(given: Any, rows: int | None = None) -> Longs:
+    """Check ids that are each to be changed once, and that go with any `rows` in order."""
+    if rows is not None and isinstance(given, Set):
+        raise ValueError("ids must be in the order of the rows of X, so they cannot be a set.")
+    ids = check_ids(given)
+    if rows is not None and len(ids) != rows:
+        raise ValueError(f"X has {rows:,} rows, but there are {len(ids):,} ids.")
+    if len(ids) > 1:
+        ordered = np.sort(ids)
+        if len(repeats := ordered[1:][ordered[1:] == ordered[:-1]]):
+            raise ValueError(f"The id {repeats[0]} is given more than once.")
+    return ids
+
+
+def check_radii(r: Any, queries: int, name: str = "r", *, signed: bool = False) -> Floats:
+    """Return a radius for each query, from one number or one per query.
+
+    Only a `signed` metric has negative distances.
+    """
     radii = np.asarray(on_host(r))
     if radii.dtype.kind not in "iuf" or radii.shape not in ((), (queries,)):
         raise ValueError(
             f"{name} must be a number, or one for each of the {queries} queries; got {r!r}."
         )
-    if not (radii >= 0).all():
-        raise ValueError(f"{name} must be 0 or more; got {radii[~(radii >= 0)].flat[0]}.")
+    if not (is_usable := radii >= (-np.inf if signed else 0)).all():
+        wanted = "a number" if signed else "0 or more"
+        raise ValueError(f"{name} must be {wanted}; got {radii[~is_usable].flat[0]}.")
     return np.broadcast_to(radii.astype(np.float64, copy=False), (queries,))

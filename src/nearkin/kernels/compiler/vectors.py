@@ -233,6 +233,25 @@ def _reinterpret(call: Call, value: Value, _dtype: Value) -> Value:
     return call.builder.bitcast(value, call.result)
 
 
+@lowers(simd.widen_halves, lambda bits: VectorType(types.float32, bits.count))
+def _widen_halves(call: Call, bits: Value) -> Value:
+    """Without an instruction for it, LLVM would call a function that the C library lacks."""
+    builder, target, count = call.builder, OPTIONS.get().target, bits.type.count
+    if "f16c" in target.features or target.architecture == "aarch64":
+        halves = builder.bitcast(bits, ir.VectorType(ir.HalfType(), count))
+        return builder.fpext(halves, call.result)
+    words = ir.VectorType(INT32, count)
+    wide = builder.sext(bits, words)
+    sign, size = builder.and_(wide, words(-(2**31))), builder.and_(wide, words(0x7FFF))
+    is_finite = builder.icmp_signed("<", size, words(0x7C00))
+    exponent_gap = builder.select(is_finite, words((127 - 15) << 23), words((255 - 31) << 23))
+    normal = builder.add(builder.shl(size, words(13)), exponent_gap)
+    subnormal = builder.fmul(builder.sitofp(size, call.result), call.result(2.0**-24))
+    is_subnormal = builder.icmp_signed("<", size, words(0x400))
+    size = builder.select(is_subnormal, builder.bitcast(subnormal, words), normal)
+    return builder.bitcast(builder.or_(sign, size), call.result)
+
+
 @lowers(simd.shift_lanes_up, lambda vector: vector)
 def _shift_lanes_up(call: Call, vector: Value) -> Value:
     count = vector.type.count

@@ -103,8 +103,8 @@ class Variant:
 class BoundKernel:
     """A variant with its block. It keeps the arguments alive, since the block points into them.
 
-    Python calls it with no arguments. Another kernel calls it with `simd.call_kernel`, and may
-    then pass integers for its last parameters, which were left unbound.
+    A call passes integers for its last parameters, if any were left unbound. Another kernel calls
+    it with `simd.call_kernel`.
     """
 
     __slots__ = "address", "arguments", "block", "variant"
@@ -116,8 +116,8 @@ class BoundKernel:
         variant.fill_block(self.block, 0, variant.address, *slots)
         self.address = ctypes.addressof(self.block)
 
-    def __call__(self) -> Any:
-        result = self.variant.entry_point(self.address)
+    def __call__(self, *integers: int) -> Any:
+        result = self.variant.entry_point(self.address, *integers)
         if result == FAILED:
             raise IndexError(f"The kernel {self.variant.name} reached outside an array.")
         return result

@@ -4,39 +4,57 @@ Each task is of bounded size, which bounds the working memory and the wait after
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nearkin.arrays import Longs, Mask, Matrix
+from nearkin.arrays import Array, Longs, Matrix
 from nearkin.kernels.arguments import NO_COUNTS, Results, RowShare
+from nearkin.kernels.tombstones import NO_TOMBSTONES, Tombstones
 from nearkin.parallel import block_slices, run_tasks
+from nearkin.search import saved
 from nearkin.search.cpu import self_join
 from nearkin.search.cpu.cascade import CascadeEngine
 from nearkin.search.cpu.cost_model import Workload
-from nearkin.search.cpu.engine import Engine, Task
-from nearkin.search.cpu.planner import ENGINES, Plan, is_worth_keeping, plan_batch, plan_index
+from nearkin.search.cpu.engine import Engine, RefiningEngine, Searcher, Task
+from nearkin.search.cpu.flat import FlatEngine
+from nearkin.search.cpu.listed import ListedSearcher
+from nearkin.search.cpu.planner import (
+    ENGINES,
+    Plan,
+    is_worth_keeping,
+    plan_batch,
+    plan_filter,
+    plan_index,
+)
+from nearkin.search.cpu.prepared import PreparedQuery
 from nearkin.search.metrics.metric import Metric
+from nearkin.search.metrics.user_defined import UserMetric
 from nearkin.search.query import Query
 from nearkin.search.radius import CountingSearch, search_by_growing_k
 from nearkin.search.results import Hits, Neighbors, merge_top_k
-from nearkin.search.storage import Storage
+from nearkin.search.storage import DenseStorage, Storage
+from nearkin.search.validation import FEW_VALUES
 
 WORTH_A_THREAD = 60e3  # nanoseconds; waking one costs about half of this
 _ROUND_VALUES, _ROUND_QUERIES = 1 << 21, 1 << 19  # queries that are put in order at once
 _QUERIES_PER_THREAD = 6  # a tile's; with fewer, threads share out the rows instead
 _LEAST_SHARE = 1024  # rows; fewer do not repay merging
+_MOST_PREPARED = 8  # bounds the memory held for callers whose shapes keep changing
+_MOST_PREPARED_QUERIES = 256
 
 
 @dataclass(eq=False)
 class CpuBackend:
     plan: Plan  # replaced whole, if a batch has built a better one
-    visible_rows: int
+    # Those that no thread is using, by the queries' shape and dtype, k, and whether listed.
+    prepared: dict[tuple[Any, ...], tuple[PreparedQuery, float]] = field(default_factory=dict)
 
     @classmethod
     def build(cls, rows: Matrix, metric: Metric, algorithm: str, threads: int) -> "CpuBackend":
-        return cls(plan_index(rows, metric, algorithm, threads), rows.shape[0])
+        return cls(plan_index(rows, metric, algorithm, threads))
 
     @property
     def engine(self) -> Engine:
@@ -46,71 +64,150 @@ class CpuBackend:
     def algorithm(self) -> str:
         return self.engine.algorithm
 
-    def restricted(self, allowed: Mask) -> "CpuBackend":
-        plan = self.plan._replace(engine=self.engine.restricted(allowed))
-        return CpuBackend(plan, int(np.count_nonzero(allowed)))
+    @property
+    def row_count(self) -> int:
+        return self.engine.storage.row_count
 
-    def search(self, query: Query, counts: Longs = NO_COUNTS) -> Neighbors:
-        """Find the k nearest. With `counts` to fill, short results need not be padded."""
-        engine = self.engine_for(Workload(query.size, query.k, query.threads))
-        results = Results.empty(query.size, query.k, counts)
-        is_whole = query.is_self_query and query.size == self.visible_rows and not len(query.radii)
-        if is_whole and isinstance(engine, CascadeEngine) and self_join.pays(engine, query.k):
-            _search_each_pair_once(engine, query, results)
-        else:
-            _search_in_rounds(engine, query, results)
-        return Neighbors(results.distances, results.rows)
+    def search(self, query: Query) -> Neighbors:
+        return self._search_for(query, query.size, query.k)(query, NO_COUNTS)
+
+    def search_radius(self, query: Query) -> Iterator[Hits]:
+        rows = self.row_count if query.allowed is None else max(len(query.allowed), 1)
+        return search_by_growing_k(partial(self._search_for, query), rows, query)
+
+    def search_prepared(
+        self, queries: Array, k: int, tombstones: Tombstones, allowed: Longs | None
+    ) -> Neighbors | None:
+        """Answer a few unchecked queries on the calling thread, or return None if that won't do."""
+        key, kept = (queries.shape, queries.dtype, k, allowed is None), self.prepared
+        entry = kept.pop(key, None) or self._prepare(queries, k, tombstones, allowed)
+        if entry is None:
+            return None
+        prepared, most_listed = entry
+        is_quick = allowed is None or len(allowed) <= most_listed
+        found = prepared.search(queries, tombstones, allowed) if is_quick else None
+        kept[key] = entry
+        return found
+
+    def _prepare(
+        self, queries: Array, k: int, tombstones: Tombstones, allowed: Longs | None
+    ) -> tuple[PreparedQuery, float] | None:
+        """Return a prepared query, and how many listed rows it should take."""
+        engine, count, budget = self.engine, len(queries), 5 * WORTH_A_THREAD
+        is_few = 0 < queries.size <= FEW_VALUES and count <= _MOST_PREPARED_QUERIES
+        is_plain = type(engine.storage) is DenseStorage and not isinstance(
+            engine.metric, UserMetric
+        )
+        if not (is_few and is_plain and np.can_cast(queries.dtype, np.float64)):
+            return None
+        assert isinstance(engine, RefiningEngine)
+        if allowed is None and not (count * engine.cost(k) < budget and engine.is_brief(count)):
+            return None
+        if count > engine.queries_per_task(k):
+            return None
+        if len(self.prepared) >= _MOST_PREPARED:
+            self.prepared.clear()
+        shape = count, engine.storage.columns
+        prepared = PreparedQuery(engine, shape, k, tombstones.stamps, allowed is not None)
+        # Beyond that, threads or the engine itself would be quicker.
+        return prepared, min(budget / count, engine.cost(k) + WORTH_A_THREAD) / engine.costs.exact
 
     def engine_for(self, batch: Workload) -> Engine:
         """Return the engine for a batch. One that is built for it stays, if it suits others too."""
         old = self.plan
-        new = plan_batch(old, self.visible_rows, batch)
+        new = plan_batch(old, batch)
         if new is not old and is_worth_keeping(new, old):
-            self.plan = new
+            self.plan, self.prepared = new, {}
         return new.engine
 
-    def suits_one_task(self, count: int, k: int) -> bool:
-        """Tell whether `count` queries, if prepared, are best answered on the calling thread."""
-        engine = self.engine
-        is_quick = count * engine.cost(k) < 5 * WORTH_A_THREAD and engine.is_brief(count)
-        return is_quick and count <= engine.queries_per_task(k)
+    def _search_for(self, query: Query, count: int, k: int) -> CountingSearch:
+        """Return the search for about `count` queries that have this one's filter or tombstones."""
+        batch, allowed, hidden = Workload(count, k, query.threads), query.allowed, query.tombstones
+        if allowed is not None:
+            match plan_filter(self.engine, len(allowed), batch):
+                case "list":
+                    return partial(
+                        _search, ListedSearcher(self.engine, allowed, count), NO_TOMBSTONES
+                    )
+                case "copy":
+                    return self._search_on_copy(np.sort(allowed), batch)
+            hidden = Tombstones.on_all_but(allowed, self.row_count)
+        engine = self.engine_for(batch)
+        # Tombstones are looked up for each row that passes, and along each chain of duplicates.
+        is_long = count * engine.cost(k) > 8 * engine.costs.masking()
+        is_long |= count > 1 and len(engine.storage.next_duplicate) > 0
+        if hidden.version[0] and is_long and isinstance(engine, RefiningEngine):
+            engine, hidden = engine.restricted(hidden.live_mask(self.row_count)), NO_TOMBSTONES
+        return partial(_search, engine, hidden)
 
-    def search_radius(self, query: Query) -> Iterator[Hits]:
-        def search_for(queries: int, k: int) -> CountingSearch:
-            fixed = Plan(self.engine_for(Workload(queries, k, query.threads)))
-            return CpuBackend(fixed, self.visible_rows).search
+    def _search_on_copy(self, rows: Longs, batch: Workload) -> CountingSearch:
+        threads = 1 if self.engine.metric.holds_gil else batch.threads
+        engine = plan_index(self.take(rows), self.engine.metric, "auto", threads, batch).engine
+        originals = np.append(rows, -1)
 
-        return search_by_growing_k(search_for, self.engine.storage.row_count, query)
+        def search(query: Query, counts: Longs) -> Neighbors:
+            found = _search(engine, NO_TOMBSTONES, query._replace(is_self_query=False), counts)
+            # With `counts`, the places past a query's last may hold anything.
+            mode: Any = "clip" if len(counts) else "wrap"
+            return Neighbors(found.distances, originals.take(found.indices, mode=mode))
+
+        return search
 
     def stored_rows(self) -> Query:
         storage = self.engine.storage
         return Query(storage.table(), selection=storage.positions())
 
-    def to_arrays(self) -> dict[str, Any]:
-        """Give up all that was built, as arrays and plain values."""
+    def take(self, rows: Longs) -> Matrix:
+        return self.engine.storage.take(rows)
+
+    def to_arrays(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Give up the storage, and all that was built on it, as arrays and plain values."""
         engine, tree_work, untried_scans, staged_for = self.plan
-        return {
-            "storage": engine.storage.to_arrays(),
+        return engine.storage.to_arrays(), {
             "transform": engine.metric.transform.to_arrays(),
-            "engine_name": engine.name,
-            "engine": engine.to_arrays(),
+            "name": engine.name,
+            "arrays": engine.to_arrays(),
             "tree_work": tree_work,
             "untried_scans": untried_scans,
             "staged_for": staged_for,
         }
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Any], storage: Storage, metric: Metric) -> "CpuBackend":
-        """Take that back, given the metric as fitted anew to the storage."""
-        metric = replace(metric, transform=replace(metric.transform, **arrays["transform"]))
-        engine = ENGINES[arrays["engine_name"]].from_arrays(arrays["engine"], storage, metric)
-        plan = Plan(
-            engine, arrays["tree_work"], tuple(arrays["untried_scans"]), arrays["staged_for"]
-        )
-        return cls(plan, storage.row_count)
+    def from_arrays(
+        cls, fields: dict[str, Any], storage: Storage, metric: Metric, *, mapped: bool
+    ) -> "CpuBackend":
+        """Take that back, given the metric as fitted to any of the rows.
+
+        A `mapped` engine must stay, since another would be a private copy.
+        """
+        metric = replace(metric, transform=metric.transform.with_arrays(fields["transform"]))
+        kind = ENGINES[fields["name"]]
+        saved.require(storage.name == kind.storage_name, "engine's rows")
+        try:
+            engine = kind.from_arrays(fields["arrays"], storage, metric)
+        except MemoryError:  # for another processor's codes
+            return cls(Plan(FlatEngine(storage, metric)))
+        if mapped or fields["tree_work"] is None:
+            return cls(Plan(engine))
+        scans = tuple(fields["untried_scans"])
+        return cls(Plan(engine, float(fields["tree_work"]), scans, int(fields["staged_for"])))
 
 
-def _search_in_rounds(engine: Engine, query: Query, results: Results) -> None:
+def _search(engine: Searcher, hidden: Tombstones, query: Query, counts: Longs) -> Neighbors:
+    """Find the k nearest. With `counts` to fill, short results need not be padded."""
+    if query.tombstones is not hidden:
+        query = query._replace(tombstones=hidden)
+    results = Results.empty(query.size, query.k, counts)
+    is_whole = query.is_self_query and query.size == engine.storage.row_count
+    is_whole &= not (len(query.radii) or hidden.version[0])
+    if is_whole and isinstance(engine, CascadeEngine) and self_join.pays(engine, query.k):
+        _search_each_pair_once(engine, query, results)
+    else:
+        _search_in_rounds(engine, query, results)
+    return Neighbors(results.distances, results.rows)
+
+
+def _search_in_rounds(engine: Searcher, query: Query, results: Results) -> None:
     round_size = max(_ROUND_VALUES // engine.storage.columns, engine.least_round * query.threads)
     for block in block_slices(query.size, min(round_size, _ROUND_QUERIES)):
         tasks, threads, shares = _make_tasks(engine, query, block, results)
@@ -135,7 +232,7 @@ def _search_each_pair_once(engine: CascadeEngine, query: Query, results: Results
 
 
 def _make_tasks(
-    engine: Engine, query: Query, block: slice, results: Results
+    engine: Searcher, query: Query, block: slice, results: Results
 ) -> tuple[list[Task], int, list[Results]]:
     """Cut a block of the queries into tasks, and return those and the threads that they repay.
 
@@ -149,7 +246,7 @@ def _make_tasks(
     threads = max(1, min(threads, int(count * cost / WORTH_A_THREAD)))
     cancelled = np.zeros(1, np.uint8)
     if count < _QUERIES_PER_THREAD * threads and cost > WORTH_A_THREAD / 4:
-        parts = min(threads, len(engine.storage.rows) // max(_LEAST_SHARE, 16 * k))
+        parts = min(threads, engine.costs.rows // max(_LEAST_SHARE, 16 * k))
         if parts > 1:
             shares = [Results.empty(count, k) for _ in range(parts)]
             numbers = np.arange(count)

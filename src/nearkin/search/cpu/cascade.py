@@ -1,10 +1,11 @@
-"""The cascade engine, for metrics whose reduced distance is a sum of squares.
+"""The cascade engine, for metrics whose reduced distance is a sum of squares or of products.
 
 Each stage is a lower bound that is dearer and sharper than the last, and sees only what that left:
 
 1. k-means lists, and rings within each, by the triangle inequality (`kernels/byte_bounds.py`).
 2. Dot products of bytes, on all the axes or on the principal ones (`projection.py`).
-3. The distance between 16-bit codes (`kernels/cascade_scan.py`).
+3. The distance between 16-bit codes (`kernels/cascade_scan.py`). Narrow rows and inner products
+   are measured on the stored values instead (`kernels/cascade_stored.py`), and keep no such codes.
 4. The exact formula.
 
 `cascade_trial.py` decides whether the data repays lists and principal axes. A query that the codes
@@ -17,24 +18,33 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.arrays import Array, Integers
-from nearkin.kernels import byte_filter, cascade_scan
+from nearkin.arrays import Array, Floats, Integers
+from nearkin.kernels import byte_filter, cascade_scan, cascade_stored
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.byte_bounds import Filtering, empty_filtering
-from nearkin.kernels.byte_codes import ByteFormat, ByteLists
+from nearkin.kernels.byte_codes import ByteLists
 from nearkin.kernels.cascade_scan import GIVEN_UP, FineRows, Measuring
 from nearkin.kernels.inheritance import NO_INHERITANCE, Inheritance
 from nearkin.kernels.quantized_scan import TILE_QUERIES
-from nearkin.kernels.quantizer import ScalarQuantizer, encode
-from nearkin.kernels.registry import processor
-from nearkin.search.cpu.byte_lists import build_lists, list_radii, sort_into_rings
+from nearkin.kernels.quantizer import AXES_AT_ONCE, Encoded, encode, encode_directions
+from nearkin.kernels.reduced_distances import NegatedProduct, SumOfSquares
+from nearkin.kernels.runtime.blocks import BoundKernel
+from nearkin.search import saved
+from nearkin.search.cpu.byte_lists import (
+    build_lists,
+    build_product_list,
+    list_radii,
+    read_lists,
+    sort_into_rings,
+)
 from nearkin.search.cpu.cascade_trial import Stages
 from nearkin.search.cpu.cost_model import USUAL_K
-from nearkin.search.cpu.encoding import empty_codes, encode_points
-from nearkin.search.cpu.engine import Engine, Task
+from nearkin.search.cpu.encoding import check_codes_fit, empty_codes, encode_points, read_quantizer
+from nearkin.search.cpu.engine import RefiningEngine, Task
 from nearkin.search.cpu.flat import scan_without_panels
 from nearkin.search.cpu.projection import Projection
 from nearkin.search.metrics.metric import Metric
+from nearkin.search.metrics.transforms import Normalizing
 from nearkin.search.query import Query
 from nearkin.search.storage import DenseStorage, Storage
 
@@ -54,7 +64,19 @@ class Scan(NamedTuple):
     asked: Measuring
 
 
-class CascadeEngine(Engine):
+def stored_sum(metric: Metric, dtype: np.dtype[Any]) -> Any:
+    """Return how survivors are measured on rows of `dtype`, or None if that takes 16-bit codes."""
+    transform = metric.transform
+    if isinstance(metric.bounds.reduced, NegatedProduct):
+        return cascade_stored.Products()
+    if dtype.itemsize < 4 and transform.is_identity:
+        return cascade_stored.Squares()
+    if dtype.itemsize < 4 and isinstance(transform, Normalizing) and not transform.centred:
+        return cascade_stored.Chords(8 * metric.bounds.relative_error)  # for two sums, doubled
+    return None
+
+
+class CascadeEngine(RefiningEngine):
     name = "cascade"
     most_queries = 480
     least_round = 8192  # so that a task's queries come from few lists
@@ -68,6 +90,9 @@ class CascadeEngine(Engine):
         lists: ByteLists,
     ) -> None:
         super().__init__(storage, metric)
+        self.sum = stored_sum(metric, storage.dtype)
+        if self.sum is not None:
+            fine = fine._replace(codes=fine.codes[:0].copy(), errors=fine.errors[:0].copy())
         self.fine = fine._replace(projection_error=projection.error if projection else 0.0)
         self.projection = projection
         self.lists = lists
@@ -79,9 +104,18 @@ class CascadeEngine(Engine):
         cls, storage: Storage, metric: Metric, fine: FineRows, stages: Stages, threads: int
     ) -> Self:
         """Build the first stages on the stored rows' 16-bit codes."""
+        if isinstance(metric.bounds.reduced, NegatedProduct):
+            lists = build_product_list(fine.codes, fine.errors > np.float64(fine.rounding), threads)
+            return cls(storage, metric, fine, None, lists)
         projection, centres = stages
         points = fine.codes if projection is None else projection.apply(fine.codes, threads)
         return cls(storage, metric, fine, projection, build_lists(points, centres, threads))
+
+    def with_codes(self, threads: int) -> FineRows:
+        """Return the 16-bit codes, made again if they were not kept."""
+        if self.sum is None:
+            return self.fine
+        return _encoded(self.storage, self.metric, self.fine, threads)
 
     def bind(self, batch: Batch, share: RowShare) -> Callable[[], None]:
         scan = self.bind_scan(batch, share).run
@@ -96,26 +130,30 @@ class CascadeEngine(Engine):
 
     def bind_scan(self, batch: Batch, share: RowShare, heirs: Inheritance = NO_INHERITANCE) -> Scan:
         fine, lists, found = self.fine, self.lists, batch.candidates
-        count, reduced = len(batch.queries.points), self.metric.bounds.reduced
+        count = len(batch.queries.points)
         encoded = empty_codes(count, fine.quantizer, np.int16, max(TILE_QUERIES - count, 0))
-        steps: list[Callable[[], Any]] = []
-        steps.append(encode.bind(batch.queries.points, fine.quantizer, reduced, encoded))
+        product_terms = np.empty((count if lists.by_product else 0, 2))
+        steps: list[Callable[[], Any]] = [self._bind_encoding(batch, encoded, product_terms)]
         points = encoded.codes[:count]
         if self.projection is not None:
             points = np.empty((count, lists.centres.shape[1]), np.int16)
             steps.append(self.projection.bind(encoded.codes, points))
         work = empty_filtering(lists, points, heirs, found.k, batch.cancelled)
-        most_refined = self.costs.most_refined(len(fine.codes) // share.parts, found.k)
+        most_refined = self.costs.most_refined(self.costs.rows // share.parts, found.k)
         asked = Measuring(
             encoded,
             work.reaches,
             np.empty(len(work.queue), np.int64),
             np.empty(count, np.int64),
             most_refined,
+            product_terms,
         )
-        measure = cascade_scan.measure_survivors.bind(
-            found, batch.refiner, fine, asked, lists.members, heirs, work.queue
-        )
+        shared = found, batch.refiner, fine, asked, lists.members
+        if self.sum is None:
+            measure = cascade_scan.measure_survivors.bind(*shared, heirs, work.queue)
+        else:
+            stored = cascade_stored.Stored(self.storage.values, self.sum, batch.queries.points)
+            measure = cascade_stored.measure_stored.bind(*shared, stored, work.queue)
         filter_tile = byte_filter.filter_tile.bind(lists, work)
         filter_list = byte_filter.filter_list.bind(lists, work, filter_tile, measure)
         probing = cascade_scan.empty_probing(count, self.radii)
@@ -129,6 +167,13 @@ class CascadeEngine(Engine):
             return np.flatnonzero(work.reaches == GIVEN_UP) if scan_lists() else None
 
         return Scan(run, work, asked)
+
+    def _bind_encoding(self, batch: Batch, encoded: Encoded, product_terms: Floats) -> BoundKernel:
+        points, own = batch.queries.points, self.fine.quantizer
+        if not self.lists.by_product:
+            return encode.bind(points, own, SumOfSquares(), encoded)
+        unit = own._replace(centre=np.zeros(len(own.centre)))
+        return encode_directions.bind(points, own, unit, SumOfSquares(), encoded, product_terms)
 
     def filtering_cost(self, k: int) -> float:
         """Guess the nanoseconds of a query that go on the bytes."""
@@ -170,7 +215,8 @@ class CascadeEngine(Engine):
     def to_arrays(self) -> dict[str, Any]:
         return {
             "fine": self.fine._asdict() | {"quantizer": self.fine.quantizer._asdict()},
-            "projection": self.projection and (self.projection.directions, self.projection.scale),
+            "projection": self.projection
+            and {"directions": self.projection.directions, "scale": self.projection.scale},
             "lists": self.lists._asdict() | {"format": tuple(self.lists.format)},
             "profile": tuple(self.profile),
         }
@@ -178,16 +224,34 @@ class CascadeEngine(Engine):
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any], storage: Storage, metric: Metric) -> Self:
         """Bytes suit one kind of processor. On another, they are laid out again."""
-        quantizer = ScalarQuantizer(**arrays["fine"]["quantizer"])
-        fine = FineRows(**arrays["fine"] | {"quantizer": quantizer})
-        projection = arrays["projection"] and Projection.of(*arrays["projection"])
-        lists = ByteLists(**arrays["lists"] | {"format": ByteFormat(*arrays["lists"]["format"])})
-        own = ByteFormat.of(processor(), lists.centres.shape[1]), processor().byte_panel_rows
-        if (lists.format, lists.members.shape[1]) == own:
+        size, fields = storage.position_count, arrays["fine"]
+        quantizer = read_quantizer(fields["quantizer"], metric.axes_of(storage.table()))
+        axes, has_codes = len(quantizer.centre), stored_sum(metric, storage.dtype) is None
+        codes = saved.array(fields, "codes", np.int16, size if has_codes else 0, axes)
+        errors = saved.array(fields, "errors", np.float32, size if len(fields["errors"]) else 0)
+        fine = FineRows(
+            quantizer, saved.on_cache_lines(codes), errors, float(fields["rounding"]), 0.0
+        )
+        projection = None
+        if arrays["projection"] is not None:
+            directions = saved.array(arrays["projection"], "directions", np.int16, None, axes)
+            axes = len(directions)
+            saved.require(axes > 0 and axes % AXES_AT_ONCE == 0, "principal axes")
+            projection = Projection.of(directions, float(arrays["projection"]["scale"]))
+        centres = saved.array(arrays["lists"], "centres", np.int16, None, axes)
+        saved.require(len(centres) > 0 and storage.is_by_row, "lists")
+        if lists := read_lists(arrays["lists"], centres, size):
+            is_product = isinstance(metric.bounds.reduced, NegatedProduct)
+            saved.require(
+                lists.by_product == is_product and (len(centres) == 1 or not is_product), "lists"
+            )
             engine = cls(storage, metric, fine, projection, lists)
         else:
-            engine = cls.build(storage, metric, fine, Stages(projection, lists.centres), threads=1)
-        engine.profile = Profile(*arrays["profile"])
+            check_codes_fit(size * (axes + (0 if has_codes else 2 * len(quantizer.centre))))
+            fine = fine if has_codes else _encoded(storage, metric, fine, threads=1)
+            engine = cls.build(storage, metric, fine, Stages(projection, centres), threads=1)
+        k, *measures = arrays["profile"]
+        engine.profile = Profile(max(int(k), 1), *map(float, measures))
         return engine
 
     def _hiding_other_shares(self, batch: Batch, share: RowShare) -> Batch:
@@ -197,3 +261,10 @@ class CascadeEngine(Engine):
             own = self.lists.members[start + first : start + last]
             rows[own] = self.storage.rows[own]  # padding, as -1, fills the spare place
         return batch._replace(candidates=batch.candidates._replace(rows=rows[:-1], masked=True))
+
+
+def _encoded(storage: Storage, metric: Metric, fine: FineRows, threads: int) -> FineRows:
+    table = storage.table()
+    return encode_points(
+        lambda rows: metric.transform(table[rows]), len(table), fine.quantizer, threads
+    )

@@ -35,6 +35,9 @@ class Stages(NamedTuple):
     centres: Array  # one, if there are no lists
 
 
+NO_STAGES = Stages(None, np.empty((0, 0), np.int16))  # for inner products, which take neither
+
+
 def choose_stages(codes: Array, costs: CostModel, batch: Workload) -> Stages:
     """Take codes that are in golden-ratio order, so that any run of them is a sample."""
     # Most of a trial is on one thread, while the scan would be on all.

@@ -34,13 +34,20 @@ class CostModel(NamedTuple):
     @classmethod
     def of(cls, metric: Metric, table: Array) -> "CostModel":
         rows, columns = table.shape
-        axes = metric.transform(table[:1]).shape[1]
+        axes = metric.axes_of(table)
         per_column = metric.spec.column_cost + metric.spec.product_cost * axes
         exact = _PYTHON_CALL if metric.holds_gil else 10 + per_column * columns
         if isinstance(metric.bounds.reduced, ExactDistance):
             return cls(rows, axes, exact, exact)
         per_axis = 0.4 if isinstance(metric.bounds.reduced, SumOfPowers) else 0.05
         return cls(rows, axes, (0.13 + per_axis * axes) * _registers_per_64_bytes(), exact)
+
+    @classmethod
+    def of_bits(cls, rows: int, width: int) -> "CostModel":
+        """`exact` is for a row of `width` bytes that is fetched out of its panel."""
+        return cls(
+            rows, width, (0.05 + 0.01 * width) * _BYTE_TIME[processor().register_bytes], width / 2
+        )
 
     def worst_query(self) -> float:
         """One query that ties with every row."""
@@ -75,6 +82,19 @@ class CostModel(NamedTuple):
     def probing(self, lists: int, axes: int, share: float) -> float:
         """Ranking the lists, and rounding the query's residual for each that it visits."""
         return lists * (15 + 0.05 * axes + min(1.5 * share, 1) * (80 + 1.2 * axes))
+
+    def listed_query(self, k: int, queries: int) -> float:
+        """Measuring all these rows where they lie. The `queries` share the fetching of each."""
+        pushing = 30 * k * math.log2(2 * k) * math.log1p(self.rows / k)
+        return self.rows * (self.exact + (10 + self.exact) / max(queries, 1)) + pushing
+
+    def subset_build(self) -> float:
+        """Copying these rows out of a larger engine, and building whichever suits them."""
+        return 3e5 + self.rows * (60 + 10 * self.exact)
+
+    def masking(self) -> float:
+        """Writing which rows are hidden into an engine's own order."""
+        return 3.0 * self.rows
 
     def cascade_query(self, k: int, filtering: float | None = None, passing: float = 6) -> float:
         """`passing` rows are measured for each neighbour. The defaults are for plain noise."""

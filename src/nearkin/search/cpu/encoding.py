@@ -1,6 +1,7 @@
 """Fit a scalar quantizer to the rows, and make its codes."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +11,9 @@ from nearkin.kernels.cascade_scan import FineRows
 from nearkin.kernels.products import HIGHEST_CODE, LONGEST_CODE
 from nearkin.kernels.quantizer import AXES_AT_ONCE, Encoded, ScalarQuantizer, encode
 from nearkin.kernels.reduced_distances import SumOfSquares
+from nearkin.memory import check_fits
 from nearkin.parallel import block_slices, run_tasks
+from nearkin.search import saved
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.storage import BLOCK_VALUES
 
@@ -39,6 +42,16 @@ def fit_quantizer(table: Array, metric: Metric, highest: float, longest: float) 
     centre = np.zeros(-(-axes // AXES_AT_ONCE) * AXES_AT_ONCE)
     centre[:axes] = low + np.ceil((high - low) / step / 2) * step
     return ScalarQuantizer(centre, step, float(highest), longest)
+
+
+def read_quantizer(fields: dict[str, Any], axes: int) -> ScalarQuantizer:
+    """Take back a saved quantizer."""
+    centre = saved.array(fields, "centre", np.float64, axes + -axes % AXES_AT_ONCE)
+    return ScalarQuantizer(centre, *(float(fields[name]) for name in ScalarQuantizer._fields[1:]))
+
+
+def check_codes_fit(size: int) -> None:
+    check_fits(size, "Codes for this processor", "")
 
 
 def empty_codes(

@@ -14,9 +14,10 @@ from nearkin.arrays import Array, Floats, Longs, Matrix, aligned_empty
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.inverted_scan import BLOCK_ROWS, RUN_ROWS, Postings, QueryTerms, scan_postings
 from nearkin.kernels.panels import PANEL_ROWS
-from nearkin.kernels.reduced_distances import SumOfSquares
+from nearkin.kernels.reduced_distances import NegatedProduct, SumOfAbsolutes
+from nearkin.search import saved
 from nearkin.search.cpu.cost_model import CostModel
-from nearkin.search.cpu.engine import Engine
+from nearkin.search.cpu.engine import RefiningEngine
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.metrics.transforms import EPSILON, most_entries
 from nearkin.search.storage import Storage
@@ -32,8 +33,9 @@ class Vocabulary(NamedTuple):
     dense_numbers: Longs  # its number among the dense columns, or -1
 
 
-class InvertedEngine(Engine):
+class InvertedEngine(RefiningEngine):
     name = "inverted"
+    storage_name = "sparse"
 
     def __init__(
         self, storage: Storage, metric: Metric, costs: CostModel, words: Vocabulary, lists: Postings
@@ -59,14 +61,14 @@ class InvertedEngine(Engine):
             dense_numbers=np.where(is_common, np.cumsum(is_common) - 1, -1),
         )
         is_listed = ~is_common.repeat(counts)
-        squares = isinstance(metric.bounds.reduced, SumOfSquares)
+        squares, untouched_tie = _traits(metric)
         postings = Postings(
             rows=lists.indices[is_listed].astype(np.int32),
             values=lists.data[is_listed],
             dense=_dense_columns(lists, np.flatnonzero(is_common)),
             norms=np.append(_norms(points, squares), np.zeros(PANEL_ROWS)),
             squares=squares,
-            unit_rows=not metric.transform.is_identity,
+            untouched_tie=untouched_tie,
         )
         # A query like the stored rows meets each column's list as often as that list is long.
         frequencies = counts / row_count
@@ -90,8 +92,32 @@ class InvertedEngine(Engine):
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any], storage: Storage, metric: Metric) -> Self:
-        costs, vocabulary = CostModel(**arrays["costs"]), Vocabulary(**arrays["vocabulary"])
-        return cls(storage, metric, costs, vocabulary, Postings(**arrays["postings"]))
+        size, words, lists = storage.position_count, arrays["vocabulary"], arrays["postings"]
+        rows = saved.offsets(lists, "rows", np.int32, range(size), None)
+        shape = -(-size // BLOCK_ROWS), BLOCK_ROWS // RUN_ROWS, None, RUN_ROWS
+        dense = saved.on_cache_lines(saved.array(lists, "dense", np.float64, *shape))
+        norms = saved.array(lists, "norms", np.float64, size + PANEL_ROWS)
+        values = saved.array(lists, "values", np.float64, len(rows))
+        columns = saved.array(words, "columns", np.int64, None)
+        starts = saved.offsets(
+            words, "list_starts", np.int64, range(len(rows) + 1), len(columns) + 1
+        )
+        numbers = saved.offsets(
+            words, "dense_numbers", np.int64, range(-1, dense.shape[2]), len(columns)
+        )
+        is_whole = columns[-1] == metric.axes_of(storage.table()) and (np.diff(columns) > 0).all()
+        # A list that went back to an earlier row would be added outside its block's sums.
+        falls = np.flatnonzero(rows[1:] <= rows[:-1]) + 1
+        is_rising = (np.diff(starts) >= 0).all() and starts[-1] == len(rows)
+        saved.require(
+            is_whole and is_rising and (starts[starts.searchsorted(falls)] == falls).all(),
+            "postings",
+        )
+        costs = CostModel(
+            size, 1, float(arrays["costs"]["reduced"]), float(arrays["costs"]["exact"])
+        )
+        postings = Postings(rows, values, dense, norms, *_traits(metric))
+        return cls(storage, metric, costs, Vocabulary(columns, starts, numbers), postings)
 
     def _terms(self, points: Matrix) -> QueryTerms:
         """Look each query's columns up, and put the common ones first."""
@@ -114,6 +140,13 @@ class InvertedEngine(Engine):
             ends=list_starts[np.where(is_known, lists + 1, lists)][order],
             relative_error=4 * sum_error,  # for two norms, the overlap and the subtraction
         )
+
+
+def _traits(metric: Metric) -> tuple[bool, bool]:
+    """Return `squares` and `untouched_tie`, for `Postings`."""
+    reduced = metric.bounds.reduced
+    untouched_tie = isinstance(reduced, NegatedProduct) or not metric.transform.is_identity
+    return not isinstance(reduced, SumOfAbsolutes), untouched_tie
 
 
 def _columns_in_use(points: Matrix) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ an answer. The result is recorded without nodes, as the depth of each cut::
 """
 
 import itertools
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -22,6 +23,7 @@ from nearkin.kernels import tree_build
 from nearkin.kernels.panels import PANEL_ROWS
 from nearkin.kernels.tree_build import FAN_OUT, Part, Partition, PointBlock, Splitters
 from nearkin.parallel import block_slices, run_tasks
+from nearkin.search import saved
 from nearkin.search.metrics.transforms import Transform
 from nearkin.search.storage import BLOCK_VALUES
 
@@ -63,6 +65,21 @@ def make_nodes(cuts: Array) -> tuple[Integers, Integers]:
     children = np.empty((len(starts), FAN_OUT), np.int32)
     count = tree_build.group_leaves(cuts[starts[:-1]], edges, children)
     return starts.astype(np.int32).take(edges[:count]), children[:count].copy()
+
+
+def read_nodes(fields: dict[str, Any], positions: int) -> tuple[Integers, Integers]:
+    """Take back saved edges and children, which must form a tree that a walk's stack can hold."""
+    edges = saved.offsets(fields, "edges", np.int32, range(positions + 1), None, FAN_OUT + 1)
+    children = saved.array(fields, "children", np.int32, len(edges), FAN_OUT)
+    sizes, is_inner = np.diff(edges), children != 0
+    saved.require(((sizes >= 0) & (is_inner | (sizes <= PANEL_ROWS))).all(), "leaves")
+    is_tree = np.array_equal(children[is_inner], np.arange(1, len(edges)))
+    saved.require(len(edges) > 0 and is_tree, "nodes")
+    level_ends, last = np.cumsum(np.count_nonzero(is_inner, axis=1)), 0
+    for _ in range(tree_build.MAX_DEPTH - 1):  # nodes go level by level
+        last = level_ends[last]
+    saved.require(last == len(edges) - 1, "nodes")
+    return edges, children
 
 
 def _fill_buckets(

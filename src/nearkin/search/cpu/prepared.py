@@ -1,50 +1,64 @@
 """A prepared query: a task's working space and argument blocks, kept for more queries like it.
 
 Allocating those and filling the blocks takes ten times as long as finding a few neighbours. So, as
-a database does with a prepared statement, an index keeps them, and only copies each new query in.
+a database does with a prepared statement, a backend keeps them, and only copies each new query in.
+One thread at a time may use each.
 """
 
-from nearkin.arrays import Array
-from nearkin.search.backend import Backend
-from nearkin.search.cpu.backend import CpuBackend
-from nearkin.search.cpu.engine import Engine, Task
-from nearkin.search.metrics.user_defined import UserMetric
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nearkin.arrays import Array, Longs
+from nearkin.kernels.tombstones import Tombstones
+from nearkin.search.cpu.engine import RefiningEngine, Task
+from nearkin.search.cpu.listed import ListedScan
+from nearkin.search.metrics.transforms import Transform
 from nearkin.search.query import Query
 from nearkin.search.results import Neighbors
-from nearkin.search.storage import DenseStorage
 from nearkin.search.validation import is_plainly_fine
 
 
 class PreparedQuery:
-    """One thread at a time may use it."""
+    """It serves every version of one segment's tombstones. A `listed` one serves any filter."""
 
-    def __init__(self, engine: Engine, query: Query) -> None:
-        task = Task.alone(query)
-        self.metric = engine.metric
-        batch = engine.make_batch(task, engine.metric)
-        self.values, self.points, self.errors, _, _ = batch.queries
-        self.distances, self.rows, _ = batch.results
-        self.run = engine.bind(batch, task.share)
+    def __init__(
+        self, engine: RefiningEngine, shape: tuple[int, int], k: int, stamps: Array, listed: bool
+    ) -> None:
+        self.metric, self.values = engine.metric, np.zeros(shape)
+        self.version = np.zeros(1, np.int64)
+        self.known_version: Longs | None = None
+        self.run: Callable[..., Any]
+        task = Task.alone(Query(self.values, k, tombstones=Tombstones(stamps, self.version)))
+        self.distances, self.rows, _ = task.results
+        self.transforms = not listed and type(engine.metric.transform) is not Transform
+        if listed:
+            self.run = ListedScan(engine.storage, engine.metric, task).run
+        else:
+            batch = engine.make_batch(task, engine.metric)
+            _, self.points, self.errors, _, _ = batch.queries
+            self.run = engine.bind(batch, task.share)
 
-    @classmethod
-    def of(cls, backend: Backend, count: int, k: int) -> "PreparedQuery | None":
-        """Prepare for `count` queries, if one task on the calling thread answers them well."""
-        if not isinstance(backend, CpuBackend) or not backend.suits_one_task(count, k):
-            return None
-        engine = backend.engine
-        if type(engine.storage) is not DenseStorage or isinstance(engine.metric, UserMetric):
-            return None
-        return cls(engine, Query(DenseStorage.zeros(count, engine.storage.columns), k))
-
-    def search(self, asked: Array, name: str) -> Neighbors | None:
+    def search(
+        self, asked: Array, tombstones: Tombstones, allowed: Longs | None
+    ) -> Neighbors | None:
         """Return None for queries that need the full checks."""
-        values = self.values
+        values, metric = self.values, self.metric
         values[...] = asked
         if not is_plainly_fine(values):
             return None
-        if self.points is not values:
-            if self.metric.spec.check is not None:
-                self.metric.spec.check(values, name)
-            self.points[:], self.errors[:] = self.metric.transform_queries(values)
-        self.run()
+        if metric.spec.check is not None:
+            try:
+                metric.spec.check(values, "")
+            except ValueError:
+                return None
+        if self.transforms:
+            self.points[:], self.errors[:] = metric.transform_queries(values)
+        if tombstones.version is not self.known_version:
+            self.version[:] = self.known_version = tombstones.version
+        if allowed is None:
+            self.run()
+        else:
+            self.run(allowed)
         return tuple.__new__(Neighbors, (self.distances.copy(), self.rows.copy()))

@@ -20,13 +20,20 @@ from nearkin.kernels import quantized_scan, quantizer
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.candidates import MOST_PUSHED, REGISTER_KEYS
 from nearkin.kernels.quantized_scan import NONE_PASS, TILE_QUERIES, QueryCodes, RowCodes
-from nearkin.kernels.quantizer import Encoded, ScalarQuantizer, encode
+from nearkin.kernels.quantizer import Encoded, encode
 from nearkin.kernels.reduced_distances import SumOfAbsolutes, SumOfSquares
 from nearkin.kernels.registry import processor
 from nearkin.parallel import block_slices, run_tasks
+from nearkin.search import saved
 from nearkin.search.cpu.cost_model import USUAL_K
-from nearkin.search.cpu.encoding import empty_codes, fit_quantizer, largest_rounding
-from nearkin.search.cpu.engine import Engine, Task
+from nearkin.search.cpu.encoding import (
+    check_codes_fit,
+    empty_codes,
+    fit_quantizer,
+    largest_rounding,
+    read_quantizer,
+)
+from nearkin.search.cpu.engine import RefiningEngine, Task
 from nearkin.search.cpu.flat import scan_without_panels
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.storage import BLOCK_VALUES, Storage
@@ -46,7 +53,7 @@ _BYTES = CodeFormat(quantizer.ByteDifferences(), np.dtype("i1"), np.dtype("i8"))
 _FORMATS = {SumOfSquares: _SHORTS, SumOfAbsolutes: _BYTES}
 
 
-class QuantizedEngine(Engine):
+class QuantizedEngine(RefiningEngine):
     name = "quantized"
 
     def __init__(self, storage: Storage, metric: Metric, codes: RowCodes) -> None:
@@ -61,7 +68,7 @@ class QuantizedEngine(Engine):
         scoring, code_type, word_type = _FORMATS[type(metric.bounds.reduced)]
         table = storage.table()
         fitted = fit_quantizer(table, metric, np.iinfo(code_type).max, _LONGEST_CODE)
-        axes = metric.transform(table[:1]).shape[1]
+        axes = metric.axes_of(table)
         width = processor().tile_bytes // word_type.itemsize
         length = -(-axes * code_type.itemsize // word_type.itemsize)
         words = aligned_empty((-(-len(table) // width), length, width), word_type)
@@ -111,14 +118,31 @@ class QuantizedEngine(Engine):
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any], storage: Storage, metric: Metric) -> Self:
         """Codes suit one kind of processor. On another, the rows are encoded again."""
-        codes = dict(arrays["codes"])
-        if codes["biases"][0].nbytes == processor().tile_bytes:
-            codes["quantizer"] = ScalarQuantizer(**codes["quantizer"])
-            scoring = _FORMATS[type(metric.bounds.reduced)].scoring
-            engine = cls(storage, metric, RowCodes(scoring, **codes))
+        scoring, code_type, word_type = _FORMATS[type(metric.bounds.reduced)]
+        fields, size, axes = (
+            arrays["codes"],
+            storage.position_count,
+            metric.axes_of(storage.table()),
+        )
+        if fields["biases"][0].nbytes == processor().tile_bytes:
+            width = processor().tile_bytes // word_type.itemsize
+            panels, length = -(-size // width), -(-axes * code_type.itemsize // word_type.itemsize)
+            codes = RowCodes(
+                scoring,
+                read_quantizer(fields["quantizer"], axes),
+                saved.on_cache_lines(
+                    saved.array(fields, "words", word_type, panels, length, width)
+                ),
+                saved.array(fields, "biases", word_type, panels, width),
+                saved.array(fields, "errors", np.float32, size),
+                float(fields["rounding"]),
+            )
+            engine = cls(storage, metric, codes)
         else:
+            check_codes_fit(size * axes * code_type.itemsize)
             engine = cls.build(storage, metric, threads=1)
-        engine.waste = tuple(arrays["waste"])
+        tried_k, waste = arrays["waste"]
+        engine.waste = max(int(tried_k), 1), float(waste)
         return engine
 
     def _positions(self, share: RowShare) -> tuple[int, int]:

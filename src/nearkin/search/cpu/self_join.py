@@ -29,12 +29,13 @@ _MOST_LEFT = 0.25  # of a wave's rows; if more must be asked again, so are all t
 def pays(engine: CascadeEngine, k: int) -> bool:
     """Half of the filtering is saved, and the rest of a query's cost about doubles.
 
-    Lists would skip in one direction only, so an engine that has them is asked as usual.
+    Lists would skip in one direction only, so an engine that has them is asked as usual. So is one
+    without 16-bit codes, since rows inherit their distances.
     """
     filtering = engine.filtering_cost(k)
     added = engine.cost(k) - filtering + engine.costs.passing_on(_entries(k))
     is_whole = len(engine.lists.centres) == 1 and not engine.storage.masked
-    return is_whole and k <= _MOST_K and filtering / 2 > added
+    return is_whole and engine.sum is None and k <= _MOST_K and filtering / 2 > added
 
 
 def _entries(k: int) -> int:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nearkin.arrays import Array, Integers, aligned_empty, golden_ratio_order, is_sparse
 from nearkin.kernels import packet_search
@@ -26,13 +27,14 @@ from nearkin.kernels.tree_bounds import BallTreeArrays, KdTreeArrays, fit_balls,
 from nearkin.kernels.tree_build import FAN_OUT
 from nearkin.kernels.tree_search import TraversalStack, search_tree
 from nearkin.parallel import block_slices, run_tasks
-from nearkin.search.cpu.engine import Engine, Task
-from nearkin.search.cpu.partition import make_nodes, partition
+from nearkin.search import saved
+from nearkin.search.cpu.engine import RefiningEngine, Task
+from nearkin.search.cpu.partition import make_nodes, partition, read_nodes
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.metrics.transforms import Transform
 from nearkin.search.query import Query
 from nearkin.search.storage import DistinctRows, Storage
-from nearkin.search.validation import storage_dtype
+from nearkin.search.validation import float_dtype
 
 TreeArrays: TypeAlias = KdTreeArrays | BallTreeArrays
 
@@ -44,7 +46,7 @@ _BUDGET_NANOSECONDS = 2e7  # the kernel returns this often, so that Python can s
 _BOX_TASK_VALUES, _BALL_TASK_VALUES = 1 << 10, 1 << 21  # each is worth waking a thread for
 
 
-class TreeEngine(Engine):
+class TreeEngine(RefiningEngine):
     one_query_at_a_time = True
     arrays_class: ClassVar[Any]
 
@@ -101,10 +103,24 @@ class TreeEngine(Engine):
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any], storage: Storage, metric: Metric) -> Self:
-        tree = dict(arrays["tree"])
+        fields, dtype = dict(arrays["tree"]), metric.transform.dtype
+        size, axes = storage.position_count, metric.axes_of(storage.table())
+        saved.require(cls.name in metric.spec.trees, "trees")
         if metric.transform.is_identity:
-            tree["points"] = storage.values.values.reshape(storage.columns, -1)
-        return cls(storage, metric, cls.arrays_class(**tree), arrays["tree_work"])
+            saved.require(not storage.is_by_row, "points")
+            fields["points"] = storage.values.values.reshape(storage.columns, -1)
+        points = saved.array(fields, "points", dtype, axes, None)
+        saved.require(points.shape[1] >= size + PANEL_ROWS, "points")
+        edges, children = read_nodes(fields, size)
+        bounds = cls.read_bounds(fields, dtype, len(edges), axes)
+        tree = cls.arrays_class(points, edges, children, *bounds)
+        return cls(storage, metric, tree, max(float(arrays["tree_work"]), 1.0))
+
+    @staticmethod
+    @abstractmethod
+    def read_bounds(
+        fields: dict[str, Any], dtype: DTypeLike, nodes: int, axes: int
+    ) -> list[Array]: ...
 
     def is_brief(self, queries: int) -> bool:
         return super().is_brief(1)  # the kernel returns whenever its budget is spent
@@ -120,7 +136,7 @@ class TreeEngine(Engine):
         if is_small or is_sparse(query.table) or self._follow_a_path(query):
             return None
         leaf_size = 2 * packet_search.MEMBERS if self._takes_packets(query.k) else PANEL_ROWS
-        identity = Transform(storage_dtype(query.table))
+        identity = Transform(float_dtype(query.table))
         return partition(query.values(), identity, leaf_size, query.threads).order
 
     def _takes_packets(self, k: int) -> bool:
@@ -146,7 +162,8 @@ class KdTreeEngine(TreeEngine):
     def bind(self, batch: Batch, share: RowShare) -> Callable[[], int]:
         """Let nearby queries share their walks. Only the others' reduced distances are counted."""
         count, k = len(batch.queries.destinations), batch.candidates.k
-        if count < LEAST_FOR_PACKETS or share.parts > 1 or not self._takes_packets(k):
+        is_whole = share.parts == 1 and not batch.candidates.tombstones.version[0]
+        if count < LEAST_FOR_PACKETS or not is_whole or not self._takes_packets(k):
             return super().bind(batch, share)
         stack = TraversalStack.empty(count)
         packet = Packet.empty(self.costs.axes, k)
@@ -161,6 +178,7 @@ class KdTreeEngine(TreeEngine):
     def _refiner(self, batch: Batch, packet: Packet) -> BoundKernel:
         formula, storage = self.metric.formula, self.storage
         is_plain = not (len(batch.queries.radii) or len(storage.next_duplicate))
+        is_plain &= isinstance(storage.values, DenseRows)
         if is_plain and isinstance(formula, Euclidean | SquaredEuclidean):
             answers = Answers.empty(storage.columns, batch.candidates.k)
             return refine_together.bind(formula, storage.values, batch, packet, answers)
@@ -172,6 +190,10 @@ class KdTreeEngine(TreeEngine):
             and self.costs.axes <= packet_search.MOST_AXES
         )
         return is_small and isinstance(self.metric.bounds.reduced, SumOfSquares)
+
+    @staticmethod
+    def read_bounds(fields: dict[str, Any], dtype: DTypeLike, nodes: int, axes: int) -> list[Array]:
+        return [saved.on_cache_lines(saved.array(fields, "sides", dtype, nodes, axes, 2, FAN_OUT))]
 
     @staticmethod
     def fit_bounds(points: Array, cuts: Array, metric: Metric, threads: int) -> KdTreeArrays:
@@ -192,6 +214,11 @@ class KdTreeEngine(TreeEngine):
 class BallTreeEngine(TreeEngine):
     name = algorithm = "ball_tree"
     arrays_class = BallTreeArrays
+
+    @staticmethod
+    def read_bounds(fields: dict[str, Any], dtype: DTypeLike, nodes: int, axes: int) -> list[Array]:
+        centres = saved.array(fields, "centres", dtype, nodes, axes, FAN_OUT)
+        return [centres, saved.array(fields, "radii", np.float64, nodes, FAN_OUT)]
 
     @staticmethod
     def fit_bounds(points: Array, cuts: Array, metric: Metric, threads: int) -> BallTreeArrays:

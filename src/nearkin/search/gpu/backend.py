@@ -3,21 +3,23 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nearkin.arrays import Longs, Mask, Matrix, as_dense, on_host
+from nearkin.arrays import Array, Longs, Matrix, as_dense, on_host
+from nearkin.kernels.tombstones import Tombstones
 from nearkin.search.gpu.device import Device
-from nearkin.search.gpu.distances import ABSENT, GpuFormula
+from nearkin.search.gpu.distances import ABSENT, GpuFormula, distances_of
 from nearkin.search.gpu.refine import ShardSearch, TopK
 from nearkin.search.gpu.shards import DeviceShard, make_shards
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.query import Query
 from nearkin.search.radius import search_by_growing_k
 from nearkin.search.results import Hits, Neighbors
+from nearkin.search.validation import storage_dtype
 
 _BYTES_PER_COLUMN, _BYTES_PER_NEIGHBOR = 64, 128  # of a query, with all that is made from each
 
@@ -26,7 +28,9 @@ class GpuBackend(NamedTuple):
     device: Device
     formula: GpuFormula
     shards: list[DeviceShard]
-    visible_rows: int
+    row_count: int
+    dtype: np.dtype[Any]  # as rows are given back
+    hiding: list[tuple[Longs, list[DeviceShard]]]  # the last version of tombstones, and its shards
     algorithm: str = "brute"
 
     @classmethod
@@ -34,17 +38,38 @@ class GpuBackend(NamedTuple):
         device = Device.named(device_name)
         with device.in_use():
             formula = GpuFormula.of(metric, rows, device)
-            return cls(device, formula, make_shards(rows, formula, device), len(rows))
+            shards, dtype = make_shards(rows, formula, device), storage_dtype(on_host(rows[:1]))
+            return cls(device, formula, shards, len(rows), dtype, [])
 
-    def restricted(self, allowed: Mask) -> "GpuBackend":
-        shards = [shard.restricted(allowed) for shard in self.shards]
-        return self._replace(shards=shards, visible_rows=int(np.count_nonzero(allowed)))
+    def take(self, rows: Longs) -> Array:
+        order, parts = rows.argsort(), []
+        for shard in self.shards:
+            first, last = rows[order].searchsorted([shard.first_row, shard.first_row + shard.size])
+            parts.append(shard.take(rows[order[first:last]] - shard.first_row))
+        return np.concatenate(parts)[order.argsort()].astype(self.dtype, copy=False)
+
+    def _visible_to(self, query: Query) -> "GpuBackend":
+        """Hide the rows that a query must not find. Tombstones are sent once for each version."""
+        if query.allowed is not None:
+            mask = Tombstones.on_all_but(query.allowed, self.row_count).live_mask(self.row_count)
+            return self._replace(shards=[shard.restricted(mask) for shard in self.shards])
+        if not (version := query.tombstones.version)[0]:
+            return self
+        known = [shards for each, shards in list(self.hiding) if each is version]
+        if not known:
+            mask = query.tombstones.live_mask(self.row_count)
+            known = [[shard.restricted(mask) for shard in self.shards]]
+            self.hiding[:] = [(version, known[0])]
+        return self._replace(shards=known[0])
 
     def stored_rows(self) -> Query:
         rows = torch.cat([shard.rows().cpu() for shard in self.shards]).numpy()
         return Query(rows, selection=np.arange(len(rows)))
 
     def search(self, query: Query) -> Neighbors:
+        return self._visible_to(query).search_visible(query)
+
+    def search_visible(self, query: Query) -> Neighbors:
         """A round that runs out of memory is tried again in smaller pieces."""
         is_tensor = isinstance(query.table, Tensor)
         origin = query.table.device if is_tensor else torch.device("cpu")
@@ -64,13 +89,14 @@ class GpuBackend(NamedTuple):
         return found if is_tensor else Neighbors(*map(on_host, found))
 
     def search_radius(self, query: Query) -> Iterator[Hits]:
+        visible = self._visible_to(query)
+
         def search(asked: Query, counts: Longs) -> Neighbors:
-            found = Neighbors(*map(on_host, self.search(asked)))
+            found = Neighbors(*map(on_host, visible.search_visible(asked)))
             counts[:] = np.count_nonzero(found.indices >= 0, axis=1)
             return found
 
-        stored_rows = sum(shard.size for shard in self.shards)
-        return search_by_growing_k(lambda *_: search, stored_rows, query)
+        return search_by_growing_k(lambda *_: search, self.row_count, query)
 
     def _search_round(self, query: Query, device: Device) -> tuple[Tensor, Tensor]:
         queries = device.fetch(as_dense(query.values()), torch.float64)
@@ -84,8 +110,8 @@ class GpuBackend(NamedTuple):
                 rows += piece.first_row
                 joined = TopK(torch.cat([best.keys, keys], 1), torch.cat([best.rows, rows], 1))
                 best = joined.first(query.k)
-                limits = torch.fmin(limits, best.keys[:, -1].view(torch.float64))
+                limits = torch.fmin(limits, distances_of(best.keys[:, -1]))
                 del search, piece  # so that one visitor has left before the next arrives
-        distances = best.keys.view(torch.float64)
+        distances = distances_of(best.keys)
         found = distances <= radii[:, None]  # the key of an absent row is a NaN
         return torch.where(found, distances, math.inf), torch.where(found, best.rows, -1)

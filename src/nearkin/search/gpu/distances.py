@@ -1,7 +1,8 @@
 """Exact distances, with the same float64 operations as `kernels.distances`.
 
 Kernels here are launched without fused multiply-adds. They return *keys*: a distance's bits as an
-int64, which order as distances do, and leave room above infinity for `ABSENT`.
+int64, with all but the sign inverted if it is negative. They order as distances do, and leave room
+above infinity for `ABSENT`.
 
 Rows lie in panels of 32, a column at a time, so a warp fetches one column of a group in one load::
 
@@ -50,6 +51,11 @@ class GpuFormula(NamedTuple):
         weights = getattr(metric.formula, "weights", None)
         is_plain = weights is None or (weights == 1).all()
         return cls(metric.spec.gpu, None if is_plain else device.fetch(weights, torch.float64))
+
+
+def distances_of(keys: Tensor) -> Tensor:
+    """Return the distances that have these keys. That of `ABSENT` is NaN."""
+    return torch.where(keys < 0, keys ^ ABSENT, keys).view(torch.float64)
 
 
 def lowest_keys(
@@ -158,6 +164,16 @@ def _cosine(rows: Tile, queries: Tile, columns: Tile, zeros: Tile) -> Tile:
 
 
 @triton.jit
+def _inner_product(rows: Tile, queries: Tile, columns: Tile, zeros: Tile) -> Tile:
+    """Subtracting each term rounds as negating their sum does, and never gives -0.0."""
+    total = zeros
+    for column in tl.range(columns, loop_unroll_factor=2):
+        values, query = _column(rows, queries, column)
+        total -= values * query
+    return total
+
+
+@triton.jit
 def _nan_euclidean(rows: Tile, queries: Tile, columns: Tile, zeros: Tile) -> Tile:
     total, shared = zeros, zeros.to(tl.int32)
     for column in range(columns):
@@ -188,13 +204,18 @@ def _keys(
         distances = _euclidean(rows, queries, weights, columns, zeros)
     elif kind == "cosine":
         distances = _cosine(rows, queries, columns, zeros)
+    elif kind == "inner_product":
+        distances = _inner_product(rows, queries, columns, zeros)
     elif kind == "nan_euclidean":
         distances = _nan_euclidean(rows, queries, columns, zeros)
     else:
         distances = _over_columns(rows, queries, weights, columns, zeros, kind)
         if kind == "hamming":
             distances = distances / (zeros + columns)
-    return tl.where(tl.load(visible + numbers), distances.to(tl.int64, bitcast=True), _ABSENT)
+    keys = distances.to(tl.int64, bitcast=True)
+    if kind == "inner_product":
+        keys = tl.where(keys < 0, keys ^ _ABSENT, keys)
+    return tl.where(tl.load(visible + numbers), keys, _ABSENT)
 
 
 @triton.jit(do_not_specialize=["count", "columns", "groups"])

@@ -19,7 +19,7 @@ A row's `bias` is therefore `|X|^2 * (1/2 - sum_error)`, and with `score = bias 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -73,13 +73,24 @@ class HalfQuantizer(NamedTuple):
 
     def encode(self, rows: Tensor) -> HalfPoints:
         """Round float64 rows."""
-        points = (self.centred(rows) * self.scale).clamp_(-_LARGEST, _LARGEST)
-        halves = torch.where(points.abs() < _SMALLEST, 0, points).float().half()
+        return self.round((self.centred(rows) * self.scale).clamp_(-_LARGEST, _LARGEST))
+
+    def encode_queries(self, queries: Tensor) -> HalfPoints:
+        return self.encode(queries)
+
+    def round(self, points: Tensor) -> HalfPoints:
+        """Round points. The rounding of one that must be clipped includes that."""
+        clipped = points.clamp(-_LARGEST, _LARGEST)
+        halves = torch.where(points.abs() < _SMALLEST, 0, clipped).float().half()
         rounded = halves.double()
         squares = (rounded * rounded).sum(1)
         rounding = (points - rounded).norm(dim=1) * (1 + _SAFETY) + _SAFETY * (squares.sqrt() + 1)
         padded = torch.nn.functional.pad(halves, (0, self.width - halves.shape[1]))
         return HalfPoints(padded, squares, rounding)
+
+    def most_rounding(self, length: Any) -> Any:
+        """Bound the rounding of a point that was not clipped, by its length before or after."""
+        return _EPSILON * length + _SMALLEST * math.sqrt(self.width)
 
     def biases(self, rows: HalfPoints) -> Tensor:
         return (rows.squares * (0.5 - self.sum_error)).float()
@@ -88,8 +99,7 @@ class HalfQuantizer(NamedTuple):
         """Return, for each query, a distance that any row with this score or more must exceed."""
         squares = 2 * scores.double() + queries.squares * (1 - self.sum_error)
         coarse = squares.clamp(min=0).sqrt()
-        tiny = _SMALLEST * math.sqrt(self.width)
-        by_size = coarse * (1 - _EPSILON) - _EPSILON * queries.squares.sqrt() - tiny
+        by_size = coarse - self.most_rounding(coarse + queries.squares.sqrt())
         distances = (torch.maximum(coarse - most_rounding, by_size) - queries.rounding) / self.scale
         # What is left is the formula's own error: see `Normalizing`, and `SMALLEST_DISTANCE`.
         is_cosine = self.formula.kind == "cosine"
@@ -111,4 +121,4 @@ class HalfQuantizer(NamedTuple):
 
 
 def has_coarse_scan(formula: GpuFormula, columns: int) -> bool:
-    return formula.kind in _FROM_POINT_DISTANCE and columns <= MOST_AXES
+    return formula.kind in (*_FROM_POINT_DISTANCE, "inner_product") and columns <= MOST_AXES

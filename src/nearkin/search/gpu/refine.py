@@ -9,7 +9,7 @@ groups, and at last takes the exact scan.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,8 +17,7 @@ from torch import Tensor
 from nearkin.parallel import block_slices
 from nearkin.search.gpu.coarse_scan import lowest_scores
 from nearkin.search.gpu.device import Device
-from nearkin.search.gpu.distances import GpuFormula, keys_in_groups, lowest_keys
-from nearkin.search.gpu.half_precision import HalfPoints
+from nearkin.search.gpu.distances import GpuFormula, distances_of, keys_in_groups, lowest_keys
 from nearkin.search.gpu.shards import DeviceShard, HalfRows
 
 _GROUP_SIZES = (32, 64, 128)  # from a warp's rows to a tile's
@@ -87,7 +86,7 @@ class ShardSearch(NamedTuple):
         self, halves: HalfRows, queries: Tensor, limits: Tensor, asked: Tensor, best: TopK
     ) -> Tensor:
         """Answer the queries `asked`, and return those whose answers are not proved."""
-        encoded = halves.quantizer.encode(queries[asked])
+        encoded: Any = halves.quantizer.encode_queries(queries[asked])
         biases = torch.where(self.shard.visible, halves.biases, math.inf)
         scores = lowest_scores(self.device, halves.values, biases, encoded.values, self.group_size)
         for count in self.candidate_groups, _GROWTH * self.candidate_groups:
@@ -95,12 +94,12 @@ class ShardSearch(NamedTuple):
                 break
             lowest, chosen = _lowest(scores, count + 1)
             self._refine(queries, asked, chosen[:, :-1], best)
-            kth = best.keys[asked, -1].view(torch.float64)  # NaN if there is none
+            kth = distances_of(best.keys[asked, -1])  # NaN if there is none
             others = halves.quantizer.lower_bounds(lowest[:, -1], encoded, halves.rounding)
-            proved = (torch.fmin(kth, limits[asked]) < others) | lowest[:, -1].isinf()
+            proved = (torch.fmin(kth, limits[asked]) < others) | lowest[:, -1].isposinf()
             left = (~proved).nonzero()[:, 0]
             asked, scores = asked[left], scores[left]
-            encoded = HalfPoints(*(field[left] for field in encoded))
+            encoded = type(encoded)(*(field[left] for field in encoded))
         return asked
 
     def _refine(self, queries: Tensor, asked: Tensor, chosen: Tensor, best: TopK) -> None:

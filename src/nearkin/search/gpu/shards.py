@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nearkin.arrays import Mask, Matrix, on_host
+from nearkin.arrays import Array, Longs, Mask, Matrix, on_host
 from nearkin.parallel import block_slices
 from nearkin.search.gpu.device import BUDGETS_AT_WORK, Device
 from nearkin.search.gpu.distances import PANEL_ROWS, GpuFormula
 from nearkin.search.gpu.half_precision import HalfQuantizer, has_coarse_scan
-from nearkin.search.validation import storage_dtype
+from nearkin.search.gpu.half_products import HalfProducts
+from nearkin.search.validation import float_dtype
 
 _SAMPLE_VALUES = 1 << 20  # for the quantizer's centre and scale
 _BYTES_WHILE_ENCODING = 64  # for each value, over all the float64 steps
@@ -21,7 +22,7 @@ _SLIGHT = 32  # a shard stays on a crowded GPU if this many would fit
 
 
 class HalfRows(NamedTuple):
-    quantizer: HalfQuantizer
+    quantizer: HalfQuantizer | HalfProducts
     values: Tensor
     biases: Tensor
     rounding: float  # the largest of any row
@@ -44,6 +45,11 @@ class DeviceShard(NamedTuple):
 
     def rows(self) -> Tensor:
         return self.panels.transpose(1, 2).flatten(0, 1)[: self.size]
+
+    def take(self, rows: Longs) -> Array:
+        """Copy some rows, numbered within the shard, to the host."""
+        own = torch.from_numpy(rows).to(self.panels.device)
+        return self.panels[own // PANEL_ROWS, :, own % PANEL_ROWS].cpu().numpy()
 
     def visits(self, device: Device) -> Iterator["DeviceShard"]:
         """Yield the shard on the GPU. From the host, it comes in pieces that fit the budget."""
@@ -69,7 +75,7 @@ class DeviceShard(NamedTuple):
 
 def make_shards(rows: Matrix, formula: GpuFormula, device: Device) -> list[DeviceShard]:
     """Copy a NumPy array or a tensor."""
-    dtype = torch.float32 if storage_dtype(on_host(rows[:1])) == np.float32 else torch.float64
+    dtype = torch.float32 if float_dtype(on_host(rows[:1])) == np.float32 else torch.float64
     row_bytes = _row_bytes(rows.shape[1], dtype)
     kept_free = BUDGETS_AT_WORK * device.budget
     device = device.within_free_memory()
@@ -104,8 +110,9 @@ def _make_shard(
     if has_coarse_scan(formula, columns):
         # A slice, since a GPU may not index by a list in every integer type.
         sample = rows[:: -(-count // max(_SAMPLE_VALUES // columns, 16))]
-        quantizer = HalfQuantizer.fit(formula, device.fetch(sample, torch.float64))
-        codes = panels.new_zeros((padded, quantizer.width), dtype=torch.float16)
+        fitted = HalfQuantizer.fit(formula, device.fetch(sample, torch.float64))
+        quantizer = HalfProducts(fitted) if formula.kind == "inner_product" else fitted
+        codes = panels.new_zeros((padded, fitted.width), dtype=torch.float16)
         halves = HalfRows(quantizer, codes, panels.new_zeros(padded, dtype=torch.float32), 0.0)
     block_rows = device.whole_tiles(device.budget // (_BYTES_WHILE_ENCODING * columns))
     for block in block_slices(count, block_rows):

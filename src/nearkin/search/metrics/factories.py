@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.arrays import Array, Floats, Matrix, column_medians
+from nearkin.arrays import Array, Floats, Matrix, column_medians, is_sparse
 from nearkin.kernels import distances, reduced_distances, sparse_distances
 from nearkin.kernels.error_bounds import SMALLEST_DISTANCE, ErrorBounds
 from nearkin.kernels.reduced_distances import Reduced, SumOfAbsolutes, SumOfSquares
@@ -23,12 +23,13 @@ from nearkin.search.metrics import parameters, transforms
 from nearkin.search.metrics.covariance import estimate_covariance, whitening
 from nearkin.search.metrics.metric import Metric, MetricSpec
 from nearkin.search.metrics.transforms import EPSILON, Transform
-from nearkin.search.validation import storage_dtype
+from nearkin.search.validation import float_dtype
 
 # Above this p, powers of ordinary differences overflow, and the largest difference is close
 # enough to the distance to serve as its reduced distance.
 _HIGHEST_SUMMED_POWER = 32
 _TERM_ULPS = 1024  # far more than the rounding within any one term, and in the final root
+_SMALLEST_PRODUCT = 1e-300  # covers every term that underflows
 _CENTRE_SAMPLE = 64  # rows; any point amid the data will do
 
 
@@ -86,7 +87,7 @@ def minkowski(spec: MetricSpec, rows: Array, p: float, w: Any = None) -> Metric:
         reduced, reduced_error = reduced_distances.SumOfPowers(p, max(p, 1.0)), 0.002
         underflow = max(underflow, (columns * 2.0 ** (-1000 * concavity)) ** (1 / reduced.root))
 
-    transform, params, shrink = Transform(storage_dtype(rows)), dict[str, Any](p=p), 1.0
+    transform, params, shrink = Transform(float_dtype(rows)), dict[str, Any](p=p), 1.0
     if w is not None:
         scales = np.where(weights > 0, weights ** (1 / p), 0.0)
         shrink = _shrinking(scales.max())
@@ -116,7 +117,7 @@ def mahalanobis(spec: MetricSpec, rows: Array, V: Any = None, VI: Any = None) ->
     centre = _centre(rows)
     extent = np.maximum(rows.max(axis=0) - centre, centre - rows.min(axis=0))
     shrink = _shrinking(np.abs(directions).sum(axis=1).max())
-    transform = transforms.Whitening(storage_dtype(rows), centre, directions * shrink, extent)
+    transform = transforms.Whitening(float_dtype(rows), centre, directions * shrink, extent)
     error = _sum_error(rows.shape[1])
     bounds = _bounds(SumOfSquares(), error, error + transform.relative_error, shrink)
     return Metric(spec, distances.Mahalanobis(directions), bounds, transform, {key: matrix})
@@ -125,14 +126,28 @@ def mahalanobis(spec: MetricSpec, rows: Array, V: Any = None, VI: Any = None) ->
 def cosine(spec: MetricSpec, rows: Array, *, centred: bool = False) -> Metric:
     error = _sum_error(rows.shape[1])
     formula = distances.Correlation() if centred else distances.Cosine()
-    transform = transforms.Normalizing(storage_dtype(rows), centred)
+    transform = transforms.Normalizing(float_dtype(rows), centred)
     return Metric(spec, formula, _chord_bounds(error), transform)
+
+
+def inner_product(spec: MetricSpec, rows: Matrix) -> Metric:
+    """All of its error is absolute, and comes from the transform."""
+    values = rows.data if is_sparse(rows) else rows
+    if values.dtype.itemsize < 4:  # their range will do, and saves a pass
+        largest = 2.0**16 if values.dtype.kind == "f" else 2.0**8
+    else:
+        largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    transform = transforms.ForProducts(float_dtype(rows), np.array([largest]))
+    formula = sparse_distances.SparseInnerProduct() if is_sparse(rows) else distances.InnerProduct()
+    reduced = reduced_distances.NegatedProduct()
+    bounds = ErrorBounds(reduced, 1.0, 0.0, underflow=_SMALLEST_PRODUCT, least=-math.inf)
+    return Metric(spec, formula, bounds, transform)
 
 
 def hamming(spec: MetricSpec, rows: Array) -> Metric:
     error = _sum_error(rows.shape[1])
     bounds = _bounds(reduced_distances.MismatchCount(), error, error, float(rows.shape[1]))
-    return Metric(spec, distances.Hamming(rows.shape[1]), bounds, Transform(storage_dtype(rows)))
+    return Metric(spec, distances.Hamming(rows.shape[1]), bounds, Transform(float_dtype(rows)))
 
 
 def haversine(spec: MetricSpec, rows: Array) -> Metric:
@@ -144,7 +159,7 @@ def haversine(spec: MetricSpec, rows: Array) -> Metric:
 
 def exact_only(formula: distances.Formula, spec: MetricSpec, rows: Array) -> Metric:
     bounds = _bounds(reduced_distances.ExactDistance(formula), _sum_error(rows.shape[1]), 0.0)
-    return Metric(spec, formula, bounds, Transform(storage_dtype(rows)))
+    return Metric(spec, formula, bounds, Transform(float_dtype(rows)))
 
 
 def sparse_minkowski(spec: MetricSpec, rows: Matrix, p: float) -> Metric:
@@ -154,10 +169,19 @@ def sparse_minkowski(spec: MetricSpec, rows: Matrix, p: float) -> Metric:
     if p == 1:
         formula, reduced = sparse_distances.SparseManhattan(), SumOfAbsolutes()
     bounds = _bounds(reduced, error, error, power=_power(spec, p))
-    return Metric(spec, formula, bounds, Transform(storage_dtype(rows)), {"p": p})
+    return Metric(spec, formula, bounds, Transform(float_dtype(rows)), {"p": p})
 
 
 def sparse_cosine(spec: MetricSpec, rows: Matrix) -> Metric:
     error = _sum_error(transforms.most_entries(rows))
-    transform = transforms.SparseNormalizing(storage_dtype(rows), error)
+    transform = transforms.SparseNormalizing(float_dtype(rows), error)
     return Metric(spec, sparse_distances.SparseCosine(), _chord_bounds(error), transform)
+
+
+def sparse_sets(
+    formula: distances.Boolean, discount: float, spec: MetricSpec, rows: Matrix
+) -> Metric:
+    """Counts are exact, so only their ratio is rounded."""
+    bounds = _bounds(reduced_distances.UnsharedFraction(discount), _sum_error(1), _sum_error(1))
+    exact = sparse_distances.SparseBoolean(formula, rows.shape[1])
+    return Metric(spec, exact, bounds, transforms.SparseMembership(float_dtype(rows)))

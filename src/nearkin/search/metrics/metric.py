@@ -34,6 +34,10 @@ class MetricSpec:
     trees
         The trees whose bounds hold. A kd-tree needs a reduced distance that goes axis by axis,
         and a ball tree needs the triangle inequality.
+    signed
+        Whether distances can be negative.
+    counts_bits
+        Whether its formula has `from_counts`, so that boolean rows can be stored packed.
     gpu
         The formula in `gpu/distances.py` that serves it.
     column_cost, product_cost
@@ -50,6 +54,8 @@ class MetricSpec:
     allows_nan: bool = False
     check: Callable[[Matrix, str], None] | None = None
     trees: tuple[str, ...] = ()
+    signed: bool = False
+    counts_bits: bool = False
     gpu: str | None = None
     column_cost: float = 0.15
     product_cost: float = 0.0
@@ -64,17 +70,22 @@ class Metric:
     params: dict[str, Any] = field(default_factory=dict)  # with whatever was estimated
     concavity: float = 1.0  # p, where p < 1
     holds_gil: bool = False  # so that a second thread gains nothing
+    packed: bool = False  # whether rows and queries come as bytes of eight columns each
 
     def transform_queries(self, values: Matrix) -> tuple[Matrix, Floats]:
         """Return float64 queries' points, and each one's absolute error for `error_bounds`."""
         points = self.transform(values)
         underflow = self.bounds.underflow * max(1.0, self.bounds.scale)
-        if points is values:  # the identity has no error
+        if type(self.transform) is Transform:  # which has no error
             return points, np.array([underflow * self.bounds.factor]).repeat(values.shape[0])
         errors = self.transform.absolute_errors(values, points)
         if self.concavity < 1:  # the distance between points is a sum of powers; so is its error
             errors = points.shape[1] * errors**self.concavity
         return points, (errors + underflow) * self.bounds.factor
+
+    def axes_of(self, table: Matrix) -> int:
+        """Return how many axes the points of these rows have."""
+        return self.transform(table[:1]).shape[1]
 
     def in_use(self) -> AbstractContextManager["Metric"]:
         """Lend the metric to one thread, for the kernels that it calls within the block."""

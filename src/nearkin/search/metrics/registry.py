@@ -8,6 +8,8 @@ from functools import partial
 from math import inf
 from typing import Any
 
+import numpy as np
+
 from nearkin.arrays import Matrix, is_sparse
 from nearkin.kernels import distances
 from nearkin.search.metrics import factories
@@ -28,6 +30,14 @@ _angular = partial(_by_axes, check=check_directions)
 def _by_formula(name: str, formula: distances.Formula, **abilities: Any) -> MetricSpec:
     """Describe a metric that has nothing cheaper than its exact distance."""
     return MetricSpec(name, partial(factories.exact_only, formula), **abilities)
+
+
+def _boolean(
+    name: str, formula: distances.Boolean, discount: float | None = None, **abilities: Any
+) -> MetricSpec:
+    """Describe a metric on sets. With the `discount` of an `UnsharedFraction`, it can be sparse."""
+    sparse = None if discount is None else partial(factories.sparse_sets, formula, discount)
+    return _by_formula(name, formula, counts_bits=True, sparse_factory=sparse, **abilities)
 
 
 _SPECS = [
@@ -55,19 +65,28 @@ _SPECS = [
     ),
     _angular("cosine", factories.cosine, factories.sparse_cosine, aliases="cos", gpu="cosine"),
     _angular("correlation", partial(factories.cosine, centred=True), aliases="co"),
-    _by_axes("hamming", factories.hamming, aliases="matching hamm ha h", gpu="hamming"),
+    MetricSpec(
+        "inner_product",
+        factories.inner_product,
+        factories.inner_product,
+        signed=True,
+        gpu="inner_product",
+    ),
+    _by_axes(
+        "hamming", factories.hamming, aliases="matching hamm ha h", counts_bits=True, gpu="hamming"
+    ),
     _by_axes("haversine", factories.haversine, check=check_radians, column_cost=25),
     _by_formula("canberra", distances.Canberra(), trees=_BALL_TREE),
     _by_formula("braycurtis", distances.BrayCurtis()),
     _by_formula("nan_euclidean", distances.NanEuclidean(), allows_nan=True, gpu="nan_euclidean"),
-    _by_formula("jaccard", distances.JACCARD, aliases="jacc ja j", trees=_BALL_TREE),
-    _by_formula("dice", distances.DICE),
-    _by_formula("sokalsneath", distances.SOKAL_SNEATH, trees=_BALL_TREE),
-    _by_formula(
+    _boolean("jaccard", distances.JACCARD, 0.5, aliases="tanimoto jacc ja j", trees=_BALL_TREE),
+    _boolean("dice", distances.DICE, 0.0),
+    _boolean("sokalsneath", distances.SOKAL_SNEATH, trees=_BALL_TREE),
+    _boolean(
         "rogerstanimoto", distances.ROGERS_TANIMOTO, aliases="sokalmichener", trees=_BALL_TREE
     ),
-    _by_formula("russellrao", distances.RUSSELL_RAO, trees=_BALL_TREE),
-    _by_formula("yule", distances.YULE),
+    _boolean("russellrao", distances.RUSSELL_RAO, trees=_BALL_TREE),
+    _boolean("yule", distances.YULE),
 ]
 METRICS = {spec.name: spec for spec in _SPECS}
 _USER_DEFINED = MetricSpec("user-defined", user_metric, trees=_BALL_TREE)
@@ -88,14 +107,32 @@ def find_spec(metric: str | Callable[..., float]) -> MetricSpec:
     return _BY_SPELLING[spelling]
 
 
+def refuse_signed(metric: object, user: str) -> None:
+    """Refuse a metric whose distances can be negative, for a `user` that cannot take those."""
+    spec = _BY_SPELLING.get(metric.lower()) if isinstance(metric, str) else None
+    if spec is not None and spec.signed:
+        raise ValueError(
+            f"{user} needs distances that are never negative, and those of the {spec.name} metric "
+            "can be. Use metric='cosine' to compare directions, or nearkin.Index for the products."
+        )
+
+
 def fit_metric(
     metric: str | Callable[..., float],
     rows: Matrix,
     params: Mapping[str, Any] | None,
     p: Any = None,
+    *,
+    packed: bool = False,
 ) -> Metric:
     """Look a metric up, check its parameters, and estimate from `rows` any that are missing."""
     spec = find_spec(metric)
+    if packed:
+        if not spec.counts_bits:
+            names = ", ".join(name for name, each in METRICS.items() if each.counts_bits)
+            raise ValueError(f"Packed bits take these metrics: {names}. This is {spec.name}.")
+        unpacked = np.zeros((1, 8 * rows.shape[1]), bool)
+        return replace(fit_metric(metric, unpacked, params, p), packed=True)
     if callable(metric):
         if p is not None or is_sparse(rows):
             raise ValueError("A callable metric takes dense rows, and no p but in metric_params.")

@@ -7,12 +7,13 @@ larger-p distance between their true points, rounding moves `d` by at most::
     absolute_errors(queries, points) + relative_error * d
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from nearkin.arrays import Array, Floats, Matrix
+from nearkin.arrays import Array, Floats, Matrix, is_sparse
+from nearkin.search import saved
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -28,19 +29,40 @@ class Transform:
         return 0.0
 
     def __call__(self, rows: Matrix) -> Matrix:
-        return rows
+        return rows if rows.dtype.itemsize >= 4 else rows.astype(self.dtype)
 
     def absolute_errors(self, queries: Floats, points: Floats) -> Floats:
-        return np.zeros(len(queries))
+        return np.zeros(queries.shape[0])
 
     @property
     def is_identity(self) -> bool:
         """Whether points are the rows themselves, so that an engine need not keep both."""
-        return type(self) is Transform
+        return type(self) in (Transform, ForProducts)
 
     def to_arrays(self) -> dict[str, Array]:
         """Give up the fields that may depend on the order in which the rows came."""
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    def with_arrays(self, fields: dict[str, Any]) -> Self:
+        """Take those back."""
+        own = self.to_arrays().items()
+        taken: Any = {name: saved.array(fields, name, np.float64, *old.shape) for name, old in own}
+        return replace(self, **taken)
+
+
+@dataclass(frozen=True, eq=False)
+class ForProducts(Transform):
+    """The identity, with the error of an inner product. That cancels, so no relative bound holds.
+
+    A dot product of `n` terms, in any order, is off by under `n * EPSILON / 2` times the sum of
+    their sizes. That holds for the reduced distance, and again for the formula.
+    """
+
+    largest: Floats  # one number: the largest size of any stored value
+
+    def absolute_errors(self, queries: Matrix, points: Matrix) -> Floats:
+        terms = most_entries(queries) if is_sparse(queries) else queries.shape[1]
+        return abs(queries).sum(axis=1) * (2 * (terms + 4) * EPSILON * self.largest[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +106,12 @@ class Whitening(_Rounding):
 
     def __call__(self, rows: Array) -> Floats:
         return (rows - self.centre) @ self.directions.T
+
+    def with_arrays(self, fields: dict[str, Any]) -> Self:
+        """The margins need the formula's own directions, which another LAPACK rounds otherwise."""
+        if not np.array_equal(fields["directions"], self.directions):
+            raise saved.OtherLayoutError
+        return super().with_arrays(fields)
 
     def absolute_errors(self, queries: Floats, points: Floats) -> Floats:
         # A dot product of n terms, in any order, is off by under n * EPSILON times the sum of
@@ -129,20 +157,34 @@ class SparseNormalizing(Transform):
         owners = np.arange(len(counts)).repeat(counts)
         values = rows.data.astype(np.float64)
         values /= np.sqrt(np.bincount(owners, values * values, len(counts)))[owners]
-        empty_starts = rows.indptr[np.flatnonzero(counts == 0)]
-        values = np.insert(values, empty_starts, 1.0)
-        columns = np.insert(rows.indices, empty_starts, rows.shape[1])
-        starts = np.r_[0, np.cumsum(np.maximum(counts, 1))]
-        return type(rows)((values, columns, starts), (len(counts), rows.shape[1] + 1))
+        return _marking_empty_rows(rows, values)
 
     def absolute_errors(self, queries: Matrix, points: Matrix) -> Floats:
         """As for dense rows, with the longest row and the longest query for the width."""
         return np.full(queries.shape[0], 256 * (self.sum_error + most_entries(queries) * EPSILON))
 
 
+@dataclass(frozen=True, eq=False)
+class SparseMembership(Transform):
+    """Make every value 1. Empty rows get a column of their own, so that they match each other."""
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        return _marking_empty_rows(rows, np.ones(len(rows.data)))
+
+
+def _marking_empty_rows(rows: Matrix, values: Floats) -> Matrix:
+    """Return the rows with other `values`, and one more column that is 1 for those without any."""
+    counts = np.diff(rows.indptr)
+    empty_starts = rows.indptr[np.flatnonzero(counts == 0)]
+    values = np.insert(values, empty_starts, 1.0)
+    columns = np.insert(rows.indices, empty_starts, rows.shape[1])
+    starts = np.r_[0, np.cumsum(np.maximum(counts, 1))]
+    return type(rows)((values, columns, starts), (len(counts), rows.shape[1] + 1))
+
+
 def most_entries(rows: Matrix) -> int:
     """Return how many values the longest row of a CSR array has."""
-    return int(np.diff(rows.indptr).max())
+    return int(np.diff(rows.indptr).max(initial=0))
 
 
 @dataclass(frozen=True, eq=False)
