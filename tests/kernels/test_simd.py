@@ -18,7 +18,7 @@ def _on_floats(values, out):
     lanes = simd.lane_indices(np.int64, 8)
     simd.store(out[0], 0, simd.minimum(left, right) * 3.0 - simd.maximum(left, 0.0) / right)
     simd.store(out[1], 0, simd.where(left < right, simd.sqrt(simd.absolute(left)), np.inf))
-    simd.store(out[2], 0, simd.shift_lanes_up(left) + simd.splat(0.5, 8))
+    simd.store(out[2], 0, simd.shift_lanes_up(left, -3) + simd.splat(0.5, 8))
     simd.store(out[3], 0, simd.convert(simd.convert(left * 9.0, np.int32), np.float64))
     simd.store(out[4], 0, simd.masked_load(values, len(values) - 3, lanes < 3))
     simd.store(out[5], 0, simd.gather(values, lanes * 5, 2))

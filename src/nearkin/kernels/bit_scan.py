@@ -1,13 +1,20 @@
-"""The scan of packed bits, by vectorised population counts.
+"""The scan of rows of bits.
 
-A byte shuffle looks up the count for each four bits of 64 rows at once (Muła, Kurz and Lemire,
-"Faster Population Counts Using AVX2 Instructions", 2018). Each of a query's nibbles has a table of
-how many bits differ from it, so no exclusive-or is needed. That takes rows in panels, as in PQ Fast
-Scan (André, Kermarrec and Le Scouarnec, 2015)::
+With `a` bits set in a row, `b` in the query and `c` in both, `u = a + b - 2 c` bits differ. Each
+metric is a formula in those. For a whole panel, `bit_slices` adds up the *score*::
 
-    panel 0:  byte 0 of rows 0 to 63,  byte 1 of rows 0 to 63, ...    panel 1:  byte 0 of row 64 ...
+    2 c + FULL - (a >> shift)
 
-Counts are exact, and rows are met in order, so a row that only ties with the k-th is never kept.
+where `FULL` has every bit that `a` can have. Only a group with a high enough score has its counts
+unsliced, and its distances computed. For Hamming, the shift is 0 and the score is `FULL + b - u`.
+
+The Dice distance is `u / (a + b)`. Jaccard's is at most `d` if Dice's is at most `d / (2 - d)`.
+So both need `2 c >= s (a + b)` for some similarity `s`. As `c <= a`, that implies
+`a >= s b / (2 - s)`, and with the least shift for which `2 ** -shift <= s`::
+
+    2 c - (a >> shift)  >=  s b + (s - 2 ** -shift) s b / (2 - s)
+
+Rows are met in order, so one that only ties with the k-th is never kept.
 """
 
 import math
@@ -18,110 +25,161 @@ import numpy as np
 from nearkin.arrays import Array, Floats, Integers, Longs
 from nearkin.kernels import simd
 from nearkin.kernels.arguments import Results
+from nearkin.kernels.bit_slices import (
+    ADDED_AT_ONCE,
+    GROUP_ROWS,
+    SLICE_ROWS,
+    SLICE_WORDS,
+    Addends,
+    add_slices,
+    as_numbers,
+    at_least,
+)
 from nearkin.kernels.distances import Formula, distances_from_counts
 from nearkin.kernels.registry import inline, kernel
-from nearkin.kernels.simd import Vector, convert, load, movemask, read, splat, store
+from nearkin.kernels.simd import convert, load, movemask, read, splat, store
 from nearkin.kernels.tombstones import Tombstones, is_hidden
 from nearkin.kernels.top_k import Heaps, finish_heaps, offer, start_heaps
 
-PANEL_BIT_ROWS = 64
-TILE_QUERIES = 4  # with the rows' nibbles, their sums fill AVX2's registers
-SECTION_BYTES = 31  # a byte holds the count for so many
-MOST_BITS = 1 << 23  # float32 holds the sum of two counts exactly
+MOST_BITS = 1 << 23  # in a row; float32 then holds the sum of two counts exactly
+SPARE_PLANES = 2  # a score can be three times the highest count
+HAMMING, JACCARD, DICE, OTHER = range(4)  # how a distance limits the score; the last does not
+STATE = np.dtype(
+    [
+        ("ones", np.int64),  # where the offsets of its set bits end
+        ("others", np.int64),  # and of its values that are no bits, which differ from both
+        ("set_bits", np.int64),  # `b`, which counts those too
+        ("added", np.int64),  # how many offsets have been added for this panel
+        ("shift", np.int64),
+        ("least", np.int64),  # the lowest score that may pass
+        ("most_dice", np.float64),
+    ]
+)
 
-_CACHED_BYTES, _BLOCK_PANELS = 192 << 10, 64
-_PREFETCHED_BYTES = 2048  # ahead, for a query that has the rows to itself
-_GROUP = 8  # rows whose distances are computed together
+_SPARE_WORDS = SPARE_PLANES * SLICE_WORDS
+_SECTION_WORDS = 256 * SLICE_WORDS  # these stay in a level-1 cache while every query adds them
+_NONE_PASS = 2**40
+_LANES = 8  # rows whose distances are computed together
+_SAFETY = 2.0**-20  # covers rounding in float32
 
 
 class BitRows(NamedTuple):
-    panels: Array  # panels x bytes x PANEL_BIT_ROWS, as int8
-    set_bits: Integers  # by row, padded to whole panels; or empty, for the Hamming distance
-    size: int  # rows
+    kind: int
+    slices: Longs  # panels x slices x words
+    set_bits: Longs  # panels x planes x words
+    allowed: Longs  # a bit for each row, in whole panels; or empty
+    size: int
     columns: int
 
 
 class BitQueries(NamedTuple):
-    """The queries, padded to whole tiles, and the working space."""
+    words: Longs  # queries x (set bits, values that are no bits) x words
+    offsets: Integers  # queries x room for every slice, twice padded. The rest is working space too
+    states: Array
+    scores: Longs  # queries x planes x words: `SPARE_PLANES` more than `set_bits` has
+    carries: Longs
+    passing: Longs  # a word for each group
+    counts: Integers  # (unlike, set) x the rows of a group
+    distances: Floats
 
-    tables: Array  # of 16 bytes each
-    offsets: Integers  # tiles x bytes x members x (low, high): where each nibble's table starts
-    set_bits: Floats
-    discount: float  # see `_set_limits`; negative if no share bounds the metric
-    most_unlike: Longs  # the highest count that may pass
-    most_share: Floats  # the highest share of both rows' set bits that it may be
-    sums: Array  # sections x members x PANEL_BIT_ROWS, each less 128
-    unlike: Integers  # one member's counts
-    distances: Floats  # one group's
+
+@inline
+def _list_slices(rows: BitRows, words: Longs, offsets: Integers, start: int) -> tuple[int, int]:
+    """List the slices of the set bits from `start` on. Return the padded end, and their number."""
+    end = start
+    for number in range(len(words)):
+        word = words[number]
+        while word:
+            offsets[end] = (64 * number + simd.trailing_zeros(word)) * SLICE_WORDS
+            word &= word - 1
+            end += 1
+    count = end - start
+    while end & (ADDED_AT_ONCE - 1):
+        offsets[end] = (rows.slices.shape[1] - 1) * SLICE_WORDS
+        end += 1
+    return end, count
+
+
+@inline
+def _full(rows: BitRows) -> int:
+    return (1 << rows.set_bits.shape[1]) - 1
 
 
 @inline
 def _set_limits(rows: BitRows, asked: BitQueries, heaps: Heaps, query: int) -> None:
-    """Turn the query's farthest distance `d` into limits on the count `u` of unlike bits.
-
-    A Hamming distance is `u / columns`. With `s` bits set in both rows together, Dice's is `u / s`,
-    and Jaccard's is at most `d` if `u / s <= d / (2 - d)`. A `discount` of 0 or 1 gives those.
-    """
-    farthest, is_full = min(heaps.limits[query], 1.0), heaps.sizes[query] == heaps.k
-    most = rows.columns
-    if len(rows.set_bits) == 0 or (is_full and farthest == 0):
-        most = math.floor(farthest * rows.columns + 0.5) - is_full
-    asked.most_unlike[query] = most
-    share = farthest / (1 + asked.discount * (1 - farthest)) if asked.discount >= 0 else 1.0
-    asked.most_share[query] = share * (1 + 2.0**-20)
-
-
-@inline
-def _count(asked: BitQueries, at: int, low: Vector, high: Vector) -> Vector:
-    low_table = load(asked.tables, read(asked.offsets, at), 16)
-    high_table = load(asked.tables, read(asked.offsets, at + 1), 16)
-    return simd.look_up(low_table, low) + simd.look_up(high_table, high)
-
-
-@inline
-def _count_tile(rows: BitRows, asked: BitQueries, panel: int, tile: int, members: int) -> int:
-    """Fill `sums` for a constant number of members, and return a bit for each that may have a hit.
-
-    No whole count is lower than its last section's, which is all that is tested here.
-    """
-    width = rows.panels.shape[1]
-    a = b = c = d = splat(np.int8(-128), PANEL_BIT_ROWS)
-    for section in range(len(asked.sums)):
-        a = b = c = d = splat(np.int8(-128), PANEL_BIT_ROWS)
-        for byte in range(section * SECTION_BYTES, min((section + 1) * SECTION_BYTES, width)):
-            start = (panel * width + byte) * PANEL_BIT_ROWS
-            if members == 1:
-                simd.prefetch(rows.panels, start + _PREFETCHED_BYTES)
-            values = load(rows.panels, start, PANEL_BIT_ROWS)
-            low, high = values & 15, values >> 4
-            at = 2 * (tile * width + byte * TILE_QUERIES)
-            a += _count(asked, at, low, high)
-            b += _count(asked, at + 2, low, high)
-            c += _count(asked, at + 4, low, high)
-            d += _count(asked, at + 6, low, high)
-        for member, sums in enumerate((a, b, c, d)):
-            if member < members:
-                store(asked.sums, (section * TILE_QUERIES + member) * PANEL_BIT_ROWS, sums)
-    passed = 0
-    for member, sums in enumerate((a, b, c, d)):
-        if member < members:
-            most = read(asked.most_unlike, tile + member)
-            passed |= int(most >= 0 and movemask(sums <= min(most, 255) - 128) != 0) << member
-    return passed
+    """Turn the farthest that a row may be into the lowest score that it may have."""
+    state, farthest = asked.states[query], min(heaps.limits[query], 1.0)
+    is_full = heaps.sizes[query] == heaps.k
+    dice = farthest / (2 - farthest) if rows.kind == JACCARD else farthest
+    state.most_dice = (1.0 if rows.kind == OTHER else dice) * (1 + _SAFETY)
+    state.shift = state.least = 0
+    if is_full and farthest == 0:
+        state.least = _NONE_PASS
+    elif rows.kind == HAMMING:
+        most_unlike = math.floor(farthest * rows.columns + 0.5) - is_full
+        state.least = max(_full(rows) + state.set_bits - most_unlike, 0)
+    elif rows.kind == OTHER or (farthest == 1 and not is_full):
+        return
+    elif state.set_bits == 0:  # only another empty row is nearer than 1
+        state.least = _full(rows)
+    else:
+        similarity, fraction = max(1 - state.most_dice, 0.0), 1.0
+        while fraction > similarity and state.shift < rows.set_bits.shape[1]:
+            state.shift += 1
+            fraction /= 2
+        needed = similarity * state.set_bits
+        needed += max(similarity - fraction, 0.0) * needed / (2 - similarity)
+        state.least = _full(rows) + max(math.ceil(needed), 1)  # with no shared bit, it is at 1
 
 
 @inline
-def _passing_rows(rows: BitRows, asked: BitQueries, panel: int, query: int) -> int:
-    """Add up the query's sections in `unlike`, and return a bit for each row within its limits."""
-    unlike = splat(np.int32(128 * len(asked.sums)), PANEL_BIT_ROWS)
-    for section in range(len(asked.sums)):
-        at = (section * TILE_QUERIES + (query & (TILE_QUERIES - 1))) * PANEL_BIT_ROWS
-        unlike += convert(load(asked.sums, at, PANEL_BIT_ROWS), np.int32)
-    store(asked.unlike, 0, unlike)
-    if len(rows.set_bits) == 0:
-        return movemask(unlike <= read(asked.most_unlike, query))
-    set_bits = convert(load(rows.set_bits, panel * PANEL_BIT_ROWS, PANEL_BIT_ROWS), np.float32)
-    most = (set_bits + read(asked.set_bits, query)) * read(asked.most_share, query)
+def _start_scores(rows: BitRows, asked: BitQueries, panel: int, query: int) -> None:
+    state, scores, depth = asked.states[query], asked.scores[query], rows.set_bits.shape[1]
+    for plane in range(depth):
+        bits = splat(0, SLICE_WORDS)
+        if plane + state.shift < depth:
+            at = (panel * depth + plane + state.shift) * SLICE_WORDS
+            bits = load(rows.set_bits, at, SLICE_WORDS)
+        store(scores, plane * SLICE_WORDS, bits ^ -1)
+    store(scores, depth * SLICE_WORDS, splat(0, _SPARE_WORDS))
+    state.added = 0
+
+
+@inline
+def _add_section(rows: BitRows, asked: BitQueries, panel: int, query: int, end: int) -> None:
+    """Add the query's next slices, up to about the word `end`, and after the last, its others."""
+    state, offsets = asked.states[query], asked.offsets[query]
+    step = rows.slices.shape[1] * SLICE_WORDS
+    start = stop = state.added
+    while stop < state.ones and read(offsets, stop) < end:
+        stop += ADDED_AT_ONCE
+    state.added = stop
+    for lowest in range(1, -1, -1):  # a set bit counts twice, and a value that is no bit once
+        if start < stop:
+            addends = Addends(rows.slices, panel * step, offsets, start, stop)
+            add_slices(addends, asked.scores[query], lowest, asked.carries, 0 if query else step)
+        start, stop = state.ones, state.others if end >= step - SLICE_WORDS else 0
+
+
+@inline
+def _is_searching(asked: BitQueries, query: int) -> bool:
+    """Tell whether the planes can hold a score that passes."""
+    return asked.states[query].least >> asked.scores.shape[1] == 0
+
+
+@inline
+def _unslice(rows: BitRows, asked: BitQueries, group: int, query: int, shift: int) -> int:
+    """Put a group's counts in `counts`, and return a bit for each row that they do not exclude."""
+    state, depth, word = asked.states[query], rows.set_bits.shape[1], group % SLICE_WORDS
+    scores = as_numbers(asked.scores[query], word, asked.scores.shape[1])
+    unlike = (_full(rows) + state.set_bits) - scores
+    most = splat(np.float32(_full(rows) + state.set_bits - state.least), GROUP_ROWS)
+    if rows.kind != HAMMING:
+        set_bits = as_numbers(rows.set_bits, (group - word) * depth + word, depth)
+        unlike += set_bits - (set_bits >> shift)
+        store(asked.counts, GROUP_ROWS, set_bits)
+        most = convert(set_bits + state.set_bits, np.float32) * state.most_dice
+    store(asked.counts, 0, unlike)
     return movemask(convert(unlike, np.float32) <= most)
 
 
@@ -132,32 +190,28 @@ def _offer_rows(
     tombstones: Tombstones,
     asked: BitQueries,
     heaps: Heaps,
-    panel: int,
     query: int,
+    first: int,
+    passing: int,
 ) -> None:
-    first = panel * PANEL_BIT_ROWS
-    passing = _passing_rows(rows, asked, panel, query)
-    passing &= ~(-2 << (min(rows.size - first, PANEL_BIT_ROWS) - 1))
+    """Offer the `passing` rows of the group that starts at the row `first`."""
+    in_query, columns = float(asked.states[query].set_bits), float(rows.columns)
+    passing &= ~(-2 << (min(rows.size - first, GROUP_ROWS) - 1))
     while passing:
-        group = simd.trailing_zeros(passing) & -_GROUP
-        unlike = set_bits = convert(load(asked.unlike, group, _GROUP), np.float64)
-        if len(rows.set_bits):
-            set_bits = convert(load(rows.set_bits, first + group, _GROUP), np.float64)
-        in_query, columns = read(asked.set_bits, query), float(rows.columns)
+        start = simd.trailing_zeros(passing) & -_LANES
+        unlike = convert(load(asked.counts, start, _LANES), np.float64)
+        set_bits = convert(load(asked.counts, GROUP_ROWS + start, _LANES), np.float64)
         distances = distances_from_counts(formula, unlike, set_bits, in_query, columns)
-        chosen = (passing >> group) & (2**_GROUP - 1)
-        passing ^= chosen << group
+        chosen = (passing >> start) & (2**_LANES - 1)
+        passing ^= chosen << start
         if heaps.sizes[query] == heaps.k:
             chosen &= movemask(distances < read(heaps.limits, query))
-        if not chosen:
-            continue
         store(asked.distances, 0, distances)
         while chosen:
             lane = simd.trailing_zeros(chosen)
             chosen &= chosen - 1
-            if not is_hidden(tombstones, first + group + lane):
-                offer(heaps, query, read(asked.distances, lane), first + group + lane)
-        _set_limits(rows, asked, heaps, query)
+            if not is_hidden(tombstones, first + start + lane):
+                offer(heaps, query, read(asked.distances, lane), first + start + lane)
 
 
 @kernel
@@ -171,26 +225,42 @@ def scan_bits(
     span: tuple[int, int],
     cancelled: Array,
 ) -> None:
-    """Search a `span` of the panels. A query that has k rows at distance 0 looks no further."""
-    count = len(heaps.sizes)
+    """Search a `span` of the panels."""
     start_heaps(heaps)
-    asked.most_unlike[:] = -1
-    for query in range(count):
+    for query in range(len(asked.states)):
+        state, offsets = asked.states[query], asked.offsets[query]
+        state.ones, ones = _list_slices(rows, asked.words[query, 0], offsets, 0)
+        state.others, others = _list_slices(rows, asked.words[query, 1], offsets, state.ones)
+        state.set_bits = ones + others
         _set_limits(rows, asked, heaps, query)
-    block_panels = max(1, min(_CACHED_BYTES // rows.panels.strides[0], _BLOCK_PANELS))
-    for block in range(span[0], span[1], block_panels):
+    for panel in range(span[0], span[1]):
         if simd.is_set(cancelled):
             return
-        for tile in range(0, count, TILE_QUERIES):
-            if not simd.any_lane(load(asked.most_unlike, tile, TILE_QUERIES) >= 0):
+        allowed = splat(-1, SLICE_WORDS)
+        if len(rows.allowed):
+            allowed = load(rows.allowed, panel * SLICE_WORDS, SLICE_WORDS)
+        if not simd.any_lane(allowed != 0):
+            continue
+        for start in range(0, (rows.slices.shape[1] - 1) * SLICE_WORDS, _SECTION_WORDS):
+            for query in range(len(asked.states)):
+                if _is_searching(asked, query):
+                    if start == 0:
+                        _start_scores(rows, asked, panel, query)
+                    _add_section(rows, asked, panel, query, start + _SECTION_WORDS)
+        for query in range(len(asked.states)):
+            if not _is_searching(asked, query):
                 continue
-            for panel in range(block, min(block + block_panels, span[1])):
-                if tile + 1 == count:  # LLVM drops the other three sums
-                    passed = _count_tile(rows, asked, panel, tile, 1)
-                else:
-                    passed = _count_tile(rows, asked, panel, tile, TILE_QUERIES)
-                while passed:
-                    query = tile + simd.trailing_zeros(passed)
-                    passed &= passed - 1
-                    _offer_rows(formula, rows, tombstones, asked, heaps, panel, query)
+            state = asked.states[query]
+            passing = at_least(asked.scores[query], state.least) & allowed
+            store(asked.passing, 0, passing)
+            words, shift = movemask(passing != 0), state.shift
+            while words:
+                word = simd.trailing_zeros(words)
+                words &= words - 1
+                first = panel * SLICE_ROWS + word * GROUP_ROWS
+                if first < rows.size:
+                    chosen = _unslice(rows, asked, panel * SLICE_WORDS + word, query, shift)
+                    chosen &= read(asked.passing, word)
+                    _offer_rows(formula, rows, tombstones, asked, heaps, query, first, chosen)
+                    _set_limits(rows, asked, heaps, query)
     finish_heaps(heaps, results)

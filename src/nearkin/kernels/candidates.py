@@ -124,7 +124,7 @@ def set_entry(entries: Integers, slot: int, at: int, lower: int, upper: int, pos
 @inline
 def _insert(register: Vector, key: int) -> Vector:
     """Insert into a sorted register: each lane keeps its key, takes this one, or the one below."""
-    return simd.minimum(register, simd.maximum(simd.shift_lanes_up(register), key))
+    return simd.minimum(register, simd.maximum(simd.shift_lanes_up(register, LOWEST_KEY), key))
 
 
 @inline

@@ -93,14 +93,9 @@ def widen_halves(bits: Vector) -> Vector:
     return bits.view(np.float16).astype(np.float32)
 
 
-def look_up(table: Vector, nibbles: Vector) -> Vector:
-    """Return `table[nibble]` in each of 64 byte lanes, for a table of 16 bytes."""
-    return table[nibbles]
-
-
-def shift_lanes_up(vector: Vector) -> Vector:
-    """Move each value one lane up. Lane 0 becomes zero, and the last value is lost."""
-    return np.insert(vector[:-1], 0, 0)
+def shift_lanes_up(vector: Vector, first: int) -> Vector:
+    """Move each value one lane up. Lane 0 becomes `first`, and the last value is lost."""
+    return np.insert(vector[:-1], 0, first)
 
 
 def reduce_min(vector: Vector) -> Any:
@@ -128,6 +123,11 @@ def any_above(integers: Vector, limit: Vector) -> bool:
 def movemask(mask: Vector) -> int:
     """Pack a mask of up to 64 lanes into an integer, lane 0 in the lowest bit."""
     return int((mask << np.arange(len(mask))).sum())
+
+
+def mask_of_bits(word: int) -> Vector:
+    """Undo `movemask`, for 64 lanes."""
+    return (np.int64(word) >> np.arange(64)) & 1 == 1
 
 
 def trailing_zeros(word: int) -> int:
@@ -218,6 +218,11 @@ def call_kernel(bound: BoundKernel, *integers: int) -> int:
     The caller's code does not depend on the callee's types, so one variant serves them all.
     """
     return bound.variant.entry_point(bound.address, *integers)
+
+
+def carry_save(total: Vector, left: Vector, right: Vector) -> tuple[Vector, Vector]:
+    """Add three bits in each place of eight int64 lanes. Return the low bits and the carries."""
+    return total ^ left ^ right, (left & right) | (total & (left ^ right))
 
 
 def add_short_products(scores: Vector, rows: Vector, query: Any) -> Vector:

@@ -61,7 +61,7 @@ def rehearse(metric: str | Callable[..., float], dtype: DTypeLike) -> None:
             for engine in _scans(table, metric, params):
                 engine.search(Task.alone(Query(queries)))
     if spec.counts_bits:
-        Index(queries > 0.5, metric, n_jobs=1).query(queries, 1)
+        Index(queries > 0.5, metric, n_jobs=1).query(None, 1)
     if spec.sparse_factory is not None:
         from scipy import sparse
 

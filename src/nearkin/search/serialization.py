@@ -11,16 +11,24 @@ import numpy as np
 from nearkin.arrays import Longs, Matrix, is_sparse
 from nearkin.kernels.id_table import IdTable
 from nearkin.search import saved
+from nearkin.search.bit_storage import BitStorage
 from nearkin.search.config import IndexConfig
 from nearkin.search.cpu.backend import CpuBackend
 from nearkin.search.ids import ROW_NUMBERS, RowIds
 from nearkin.search.segments import Segment, SegmentSet
-from nearkin.search.storage import BitStorage, Storage, read_storage
+from nearkin.search.storage import DenseStorage, SparseStorage, Storage
 from nearkin.search.validation import check_distinct_ids
 from nearkin.threads import thread_count
 
 # Raise this with any change to what an engine's arrays, its margins or the table of ids mean.
 LAYOUT = 1
+
+_STORAGES: dict[str, type[Storage]] = {
+    "dense": DenseStorage,
+    "sparse": SparseStorage,
+    "bits": BitStorage,
+}
+_DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bBefd"}
 
 
 def to_contents(state: SegmentSet) -> dict[str, Any]:
@@ -55,7 +63,7 @@ def from_contents(contents: dict[str, Any], device: str, *, mapped: bool = False
     options, next_id = contents["options"] | {"device": device}, int(contents["next_id"])
     if "storage" not in contents:
         return _build(_read_rows(contents["rows"]), contents["ids"], next_id, options)
-    storage, engine = read_storage(contents["storage"]), contents["engine"]
+    storage, engine = _read_storage(contents["storage"]), contents["engine"]
     count = storage.row_count
     ids = saved.array(contents, "ids", np.int64, count + 1 if len(contents["ids"]) else 0)
     saved.require(ids[-1] == -1 if len(ids) else count <= next_id, "ids")
@@ -75,6 +83,13 @@ def from_contents(contents: dict[str, Any], device: str, *, mapped: bool = False
             return SegmentSet(config, (Segment(backend, row_ids),), count, next_id)
     every_row = np.arange(count)
     return _build(storage.take(every_row), ids[:-1] if len(ids) else every_row, next_id, options)
+
+
+def _read_storage(fields: dict[str, Any]) -> Storage:
+    columns, dtype = int(fields["columns"]), _DTYPES[fields["dtype"]]
+    storage = _STORAGES[fields["name"]].from_arrays(fields, columns, dtype)
+    saved.require(columns > 0 and storage.position_count > 0, "rows")
+    return storage
 
 
 def _read_engine(

@@ -1,6 +1,7 @@
-"""How rows are stored: one interface, with classes for dense rows, sparse ones and bits.
+"""How rows are stored: one interface, with a class for dense rows and one for sparse ones.
 
-The class also handles the plain matrices that its rows come from and go back to.
+The class also handles the plain matrices that its rows come from and go back to. `bit_storage`
+has a third.
 """
 
 import math
@@ -24,7 +25,6 @@ from nearkin.arrays import (
     on_host,
 )
 from nearkin.kernels import duplicates, narrow
-from nearkin.kernels.bit_scan import PANEL_BIT_ROWS
 from nearkin.kernels.distances import Formula
 from nearkin.kernels.exact import REFINED_AT_ONCE, VALUES_AT_ONCE, DenseRows, SparseRows, measure
 from nearkin.kernels.narrow import NarrowRows
@@ -35,9 +35,6 @@ from nearkin.search import saved
 NO_DUPLICATES = np.empty(0, np.int32)
 BLOCK_VALUES = 1 << 17  # rows are converted in blocks that stay in a core's cache
 _NARROW_KINDS = {"b": narrow.SIGNED, "B": narrow.UNSIGNED, "?": narrow.UNSIGNED, "e": narrow.HALF}
-_DTYPES = {
-    name: np.dtype(name) for name in ["bool", "int8", "uint8", "float16", "float32", "float64"]
-}
 _SAMPLE_STEP = 61  # prime, so that it seldom falls in step with a pattern in the rows
 _MASS = 4  # this many equal rows in the sample stand for hundreds in all
 
@@ -110,12 +107,13 @@ class Storage(ABC):
         return replace(self, rows=rows, next_duplicate=next_duplicate, masked=True)
 
     def to_arrays(self) -> dict[str, Any]:
-        """Give up the arrays and plain values that `read_storage` takes back."""
+        """Give up the arrays and plain values that `from_arrays` takes back."""
         return {"name": self.name, "columns": self.columns, "dtype": self.dtype.name}
 
     @classmethod
     @abstractmethod
-    def from_arrays(cls, fields: dict[str, Any], columns: int, dtype: np.dtype[Any]) -> Self: ...
+    def from_arrays(cls, fields: dict[str, Any], columns: int, dtype: np.dtype[Any]) -> Self:
+        """Take those back, and check all that a kernel will index by."""
 
     @abstractmethod
     def table(self) -> Matrix:
@@ -257,80 +255,6 @@ class SparseStorage(Storage):
     @staticmethod
     def concatenate(matrices: list[Matrix]) -> Matrix:
         return matrices[0] if len(matrices) == 1 else _scipy().vstack(matrices, "csr")
-
-
-@dataclass(frozen=True, eq=False)
-class BitStorage(DenseStorage):
-    """Bits in the user's order, in the panels of `kernels.bit_scan`. `rows` is not needed.
-
-    They came as booleans, or if `dtype` is uint8, packed. `columns` counts them as they came.
-    """
-
-    name = "bits"
-    count: int = 0
-
-    @classmethod
-    def of(cls, table: Array, threads: int) -> Self:
-        count, columns = table.shape
-        width = _packed_width(columns, table.dtype)
-        panels = aligned_empty((-(-count // PANEL_BIT_ROWS), width, PANEL_BIT_ROWS), np.uint8)
-
-        def fill(block: slice) -> None:
-            rows = table[block.start * PANEL_BIT_ROWS : block.stop * PANEL_BIT_ROWS]
-            rows = np.packbits(rows, axis=1) if rows.dtype == bool else rows
-            if spare := -len(rows) % PANEL_BIT_ROWS:
-                rows = np.concatenate([rows, np.zeros((spare, width), np.uint8)])
-            panels[block] = rows.reshape(-1, PANEL_BIT_ROWS, width).swapaxes(1, 2)
-
-        run_tasks(fill, block_slices(len(panels), 4 * BLOCK_VALUES // panels[0].size), threads)
-        return cls(panels, columns, table.dtype, NO_DUPLICATES, count=count)
-
-    @property
-    def position_count(self) -> int:
-        return self.count
-
-    def positions(self) -> Integers:
-        return np.arange(self.count, dtype=np.int32)
-
-    def table(self) -> Array:
-        """Unlike the others, this is a copy."""
-        packed = self.values.swapaxes(1, 2).copy().reshape(-1, self.values.shape[1])
-        return self._as_given(packed[: self.count])
-
-    def take(self, rows: Longs) -> Array:
-        return self._as_given(self.values[rows // PANEL_BIT_ROWS, :, rows % PANEL_BIT_ROWS])
-
-    def _as_given(self, packed: Array) -> Array:
-        if self.dtype == np.uint8:
-            return packed
-        return np.unpackbits(packed, axis=1, count=self.columns).view(bool)
-
-    def to_arrays(self) -> dict[str, Any]:
-        return Storage.to_arrays(self) | {"panels": self.values, "count": self.count}
-
-    @classmethod
-    def from_arrays(cls, fields: dict[str, Any], columns: int, dtype: np.dtype[Any]) -> Self:
-        count = int(fields["count"])
-        shape = -(-count // PANEL_BIT_ROWS), _packed_width(columns, dtype), PANEL_BIT_ROWS
-        panels = saved.on_cache_lines(saved.array(fields, "panels", np.uint8, *shape))
-        saved.require(dtype.char in "?B", "bits")
-        return cls(panels, columns, dtype, NO_DUPLICATES, count=count)
-
-    def verify(self) -> None:
-        """Any bits are rows."""
-
-
-def _packed_width(columns: int, dtype: np.dtype[Any]) -> int:
-    return columns if dtype == np.uint8 else -(-columns // 8)
-
-
-def read_storage(fields: dict[str, Any]) -> Storage:
-    """Take back what `Storage.to_arrays` gave, and check all that a kernel will index by."""
-    kinds: list[type[Storage]] = [DenseStorage, SparseStorage, BitStorage]
-    kind, columns = {each.name: each for each in kinds}[fields["name"]], int(fields["columns"])
-    storage = kind.from_arrays(fields, columns, _DTYPES[fields["dtype"]])
-    saved.require(columns > 0 and storage.position_count > 0, "rows")
-    return storage
 
 
 def empty_dense_rows(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Array]:

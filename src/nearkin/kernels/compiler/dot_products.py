@@ -1,4 +1,4 @@
-"""LLVM code for products, differences and lookups of packed codes, in the fastest instruction."""
+"""LLVM code for products, differences and sums of packed codes, in the fastest instruction."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +15,7 @@ from nearkin.kernels.compiler.vectors import Call, Value, VectorType, call_exter
 # LLVM's names for these, by a register's bytes.
 _PSADBW = {16: "sse2.psad.bw", 32: "avx2.psad.bw", 64: "avx512.psad.bw.512"}
 _PMADDUBSW = {16: "ssse3.pmadd.ub.sw.128", 32: "avx2.pmadd.ub.sw", 64: "avx512.pmaddubs.w.512"}
-_PSHUFB = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}
+_ODD, _MAJORITY = 0b10010110, 0b11101000  # truth tables
 
 
 def _by_register(builder: Any, emit: Callable[..., Value], *operands: Value) -> Value:
@@ -110,24 +110,21 @@ def _byte_differences(builder: Any, scores: Value, rows: Value, query: Value) ->
     return _by_register(builder, emit, scores, rows, query)
 
 
-@lowers(simd.look_up, lambda _table, nibbles: nibbles)
-def _look_up(call: Call, table: Value, nibbles: Value) -> Value:
-    builder, target = call.builder, OPTIONS.get().target
-    repeated = shuffle(builder, table, table, [lane % 16 for lane in range(target.register_bytes)])
-
-    def emit(piece: Value) -> Value:
-        if "ssse3" in target.features:
-            name = f"llvm.x86.{_PSHUFB[target.register_bytes]}"
-            return call_external(builder, name, piece.type, repeated, piece)
-        if target.architecture == "aarch64":
-            return call_external(builder, "llvm.aarch64.neon.tbl1.v16i8", piece.type, table, piece)
-        found = piece.type(None)
-        for entry in range(16):
-            is_it = builder.icmp_signed("==", piece, piece.type(entry))
-            found = builder.select(is_it, shuffle(builder, table, table, [entry] * 16), found)
-        return found
-
-    return _by_register(builder, emit, nibbles)
+@lowers(simd.carry_save, lambda total, *_: types.UniTuple(total, 2))
+def _carry_save(call: Call, total: Value, left: Value, right: Value) -> Value:
+    """AVX-512 takes any function of three bits as a truth table, which LLVM does not find here."""
+    builder, operands = call.builder, (total, left, right)
+    if OPTIONS.get().target.register_bytes == 64:
+        name = "llvm.x86.avx512.pternlog.q.512"
+        low, carry = (
+            call_external(builder, name, total.type, *operands, vectors.INT32(table))
+            for table in (_ODD, _MAJORITY)
+        )
+    else:
+        either = builder.xor(left, right)
+        low = builder.xor(total, either)
+        carry = builder.or_(builder.and_(left, right), builder.and_(total, either))
+    return call.context.make_tuple(builder, call.signature.return_type, [low, carry])
 
 
 def _emit(how: Callable[..., Value], call: Call, scores: Value, rows: Value, query: Value) -> Value:

@@ -217,6 +217,11 @@ def movemask(call: Call, mask: Value) -> Value:
     return call.builder.zext(call.builder.bitcast(mask, ir.IntType(mask.type.count)), INT64)
 
 
+@lowers(simd.mask_of_bits, lambda _: VectorType(types.boolean, 64))
+def _mask_of_bits(call: Call, word: Value) -> Value:
+    return call.builder.bitcast(call.as_int64(0, word), call.result)
+
+
 @lowers(simd.convert, _retyped)
 def _convert(call: Call, vector: Value, _dtype: Value) -> Value:
     source, target = (kind.dtype for kind in call.signature.args)
@@ -252,10 +257,10 @@ def _widen_halves(call: Call, bits: Value) -> Value:
     return builder.bitcast(builder.or_(sign, size), call.result)
 
 
-@lowers(simd.shift_lanes_up, lambda vector: vector)
-def _shift_lanes_up(call: Call, vector: Value) -> Value:
-    count = vector.type.count
-    return shuffle(call.builder, vector.type(None), vector, range(count - 1, 2 * count - 1))
+@lowers(simd.shift_lanes_up, lambda vector, _first: vector)
+def _shift_lanes_up(call: Call, vector: Value, first: Value) -> Value:
+    count, filling = vector.type.count, call.as_vector(1, first, call.signature.return_type)
+    return shuffle(call.builder, filling, vector, range(count - 1, 2 * count - 1))
 
 
 def _reduce(combine: Callable[..., Value], call: Call, vector: Value) -> Value:

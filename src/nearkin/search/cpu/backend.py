@@ -16,11 +16,12 @@ from nearkin.kernels.tombstones import NO_TOMBSTONES, Tombstones
 from nearkin.parallel import block_slices, run_tasks
 from nearkin.search import saved
 from nearkin.search.cpu import self_join
+from nearkin.search.cpu.bits import BitEngine
 from nearkin.search.cpu.cascade import CascadeEngine
 from nearkin.search.cpu.cost_model import Workload
 from nearkin.search.cpu.engine import Engine, RefiningEngine, Searcher, Task
 from nearkin.search.cpu.flat import FlatEngine
-from nearkin.search.cpu.listed import ListedSearcher
+from nearkin.search.cpu.listed import ListedSearcher, listed_cost
 from nearkin.search.cpu.planner import (
     ENGINES,
     Plan,
@@ -43,7 +44,7 @@ _ROUND_VALUES, _ROUND_QUERIES = 1 << 21, 1 << 19  # queries that are put in orde
 _QUERIES_PER_THREAD = 6  # a tile's; with fewer, threads share out the rows instead
 _LEAST_SHARE = 1024  # rows; fewer do not repay merging
 _MOST_PREPARED = 8  # bounds the memory held for callers whose shapes keep changing
-_MOST_PREPARED_QUERIES = 256
+_MOST_PREPARED_QUERIES, _USUAL_LIST = 256, 2000
 
 
 @dataclass(eq=False)
@@ -110,7 +111,8 @@ class CpuBackend:
         shape = count, engine.storage.columns
         prepared = PreparedQuery(engine, shape, k, tombstones.stamps, allowed is not None)
         # Beyond that, threads or the engine itself would be quicker.
-        return prepared, min(budget / count, engine.cost(k) + WORTH_A_THREAD) / engine.costs.exact
+        each_row = listed_cost(engine, _USUAL_LIST, count, k) / _USUAL_LIST
+        return prepared, min(budget / count, engine.cost(k) + WORTH_A_THREAD) / each_row
 
     def engine_for(self, batch: Workload) -> Engine:
         """Return the engine for a batch. One that is built for it stays, if it suits others too."""
@@ -131,12 +133,16 @@ class CpuBackend:
                     )
                 case "copy":
                     return self._search_on_copy(np.sort(allowed), batch)
+            if isinstance(self.engine, BitEngine):
+                mask = np.zeros(self.row_count, bool)
+                mask[allowed] = True
+                return partial(_search, self.engine.restricted(mask), NO_TOMBSTONES)
             hidden = Tombstones.on_all_but(allowed, self.row_count)
         engine = self.engine_for(batch)
         # Tombstones are looked up for each row that passes, and along each chain of duplicates.
         is_long = count * engine.cost(k) > 8 * engine.costs.masking()
         is_long |= count > 1 and len(engine.storage.next_duplicate) > 0
-        if hidden.version[0] and is_long and isinstance(engine, RefiningEngine):
+        if hidden.version[0] and is_long:
             engine, hidden = engine.restricted(hidden.live_mask(self.row_count)), NO_TOMBSTONES
         return partial(_search, engine, hidden)
 

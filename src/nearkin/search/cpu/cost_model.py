@@ -43,10 +43,10 @@ class CostModel(NamedTuple):
         return cls(rows, axes, (0.13 + per_axis * axes) * _registers_per_64_bytes(), exact)
 
     @classmethod
-    def of_bits(cls, rows: int, width: int) -> "CostModel":
-        """`exact` is for a row of `width` bytes that is fetched out of its panel."""
+    def of_bits(cls, rows: int, bits: int) -> "CostModel":
+        """For queries that have half of the bits set. `exact` is for copying a row out."""
         return cls(
-            rows, width, (0.05 + 0.01 * width) * _BYTE_TIME[processor().register_bytes], width / 2
+            rows, bits, (0.03 + 0.0008 * bits) * math.sqrt(_registers_per_64_bytes()), bits / 8
         )
 
     def worst_query(self) -> float:
@@ -83,10 +83,14 @@ class CostModel(NamedTuple):
         """Ranking the lists, and rounding the query's residual for each that it visits."""
         return lists * (15 + 0.05 * axes + min(1.5 * share, 1) * (80 + 1.2 * axes))
 
-    def listed_query(self, k: int, queries: int) -> float:
+    def listed_query(self, k: int, queries: int, row_bytes: float) -> float:
         """Measuring all these rows where they lie. The `queries` share the fetching of each."""
         pushing = 30 * k * math.log2(2 * k) * math.log1p(self.rows / k)
-        return self.rows * (self.exact + (10 + self.exact) / max(queries, 1)) + pushing
+        return self.rows * (self.exact + self.fetching(row_bytes) / max(queries, 1)) + pushing
+
+    def fetching(self, size: float) -> float:
+        """Reading so many bytes in a row, from memory."""
+        return 10 + size / 7
 
     def subset_build(self) -> float:
         """Copying these rows out of a larger engine, and building whichever suits them."""

@@ -17,7 +17,7 @@ from nearkin.search.metrics.metric import Metric
 from nearkin.search.query import Query
 from nearkin.search.storage import Storage
 
-_BRIEF_NANOSECONDS = 5e8  # the longest that Ctrl-C may have to wait
+BRIEF_NANOSECONDS = 5e8  # the longest that Ctrl-C may have to wait
 _LIST_ENTRIES = 1 << 19  # places for candidates, in each thread: 6 MB
 
 
@@ -66,7 +66,7 @@ class Searcher(ABC):
 
     def is_brief(self, queries: int) -> bool:
         """Tell whether kernels are sure to return soon enough for Ctrl-C."""
-        return queries * self.costs.worst_query() < _BRIEF_NANOSECONDS
+        return queries * self.costs.worst_query() < BRIEF_NANOSECONDS
 
     def queries_per_task(self, k: int) -> int:
         fitting = _LIST_ENTRIES // list_capacity(k, self.storage.position_count)
@@ -83,6 +83,12 @@ class Engine(Searcher):
     name: ClassVar[str]
     storage_name: ClassVar[str] = "dense"
     algorithm: ClassVar[str] = "brute"  # as users know it
+
+    def restricted(self, allowed: Mask) -> Self:
+        """Return an engine on the same layout that finds only the `allowed` rows."""
+        restricted = copy.copy(self)
+        restricted.storage = self.storage.restricted(allowed)
+        return restricted
 
     @abstractmethod
     def to_arrays(self) -> dict[str, Any]:
@@ -131,9 +137,3 @@ class RefiningEngine(Engine):
         )
         refiner = Refiner(rank_candidates.bind(ranking, task.results), distances, labels)
         return Batch(queries, lists, refiner, task.results, task.cancelled)
-
-    def restricted(self, allowed: Mask) -> Self:
-        """Return an engine on the same layout that finds only the `allowed` rows."""
-        restricted = copy.copy(self)
-        restricted.storage = self.storage.restricted(allowed)
-        return restricted

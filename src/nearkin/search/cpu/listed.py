@@ -47,7 +47,7 @@ class ListedSearcher(Searcher):
 
     def __init__(self, engine: Engine, rows: Longs, queries: int) -> None:
         super().__init__(engine.storage, engine.metric, engine.costs._replace(rows=len(rows)))
-        self.rows, self.queries = rows, min(queries, self.most_queries)
+        self.engine, self.rows, self.queries = engine, rows, queries
 
     def search(self, task: Task) -> None:
         with self.metric.in_use() as metric:
@@ -56,4 +56,11 @@ class ListedSearcher(Searcher):
             )
 
     def estimate_cost(self, k: int) -> float:
-        return self.costs.listed_query(k, self.queries)
+        return listed_cost(self.engine, len(self.rows), self.queries, k)
+
+
+def listed_cost(engine: Engine, rows: int, queries: int, k: int) -> float:
+    """Guess the nanoseconds for each of some queries. A sparse row's cost includes its fetching."""
+    storage, sharing = engine.storage, min(queries, ListedSearcher.most_queries)
+    row_bytes = storage.columns * storage.dtype.itemsize if storage.name == "dense" else 0
+    return engine.costs._replace(rows=rows).listed_query(k, sharing, row_bytes)

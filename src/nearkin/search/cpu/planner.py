@@ -11,8 +11,10 @@ import numpy as np
 
 from nearkin.arrays import Matrix, golden_ratio_order, is_sparse
 from nearkin.kernels.bit_scan import MOST_BITS
+from nearkin.kernels.bit_slices import GROUP_ROWS, SLICE_ROWS
 from nearkin.kernels.quantizer import AXES_AT_ONCE
 from nearkin.kernels.reduced_distances import NegatedProduct, SumOfAbsolutes, SumOfSquares
+from nearkin.search.bit_storage import BitStorage
 from nearkin.search.cpu.bits import BitEngine
 from nearkin.search.cpu.cascade import CascadeEngine, stored_sum
 from nearkin.search.cpu.cascade_trial import NO_STAGES, choose_stages
@@ -21,13 +23,14 @@ from nearkin.search.cpu.encoding import MOST_AXES, encode_rows
 from nearkin.search.cpu.engine import Engine, Task
 from nearkin.search.cpu.flat import FlatEngine
 from nearkin.search.cpu.inverted import InvertedEngine
+from nearkin.search.cpu.listed import listed_cost
 from nearkin.search.cpu.quantized import QuantizedEngine
 from nearkin.search.cpu.tree import BallTreeEngine, KdTreeEngine
 from nearkin.search.cpu.tree_trial import estimate_tree_work
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.metrics.user_defined import UserMetric
 from nearkin.search.query import Query
-from nearkin.search.storage import BitStorage, DistinctRows, SparseStorage, Storage
+from nearkin.search.storage import DistinctRows, SparseStorage, Storage
 from nearkin.search.validation import storage_dtype
 
 _CLASSES = (
@@ -142,12 +145,17 @@ def plan_filter(engine: Engine, allowed: int, batch: Workload) -> Literal["list"
     on_copy = min(engine.cost(batch.k), own.flat_query(batch.k))
     if engine.algorithm == "brute":
         on_copy = min(on_copy, share * engine.cost(batch.k) + 3 * own.refining(batch.k))
-    times: dict[Literal["list", "copy", "hide"], float] = {
-        "hide": whole.masking() / 8 + allowed + batch.queries * engine.cost(passed),
-        "copy": own.subset_build() + batch.queries * on_copy if allowed else np.inf,
-    }
-    if not isinstance(engine, BitEngine):
-        times["list"] = batch.queries * own.listed_query(batch.k, batch.queries)
+    hiding = batch.queries * engine.cost(passed)
+    times: dict[Literal["list", "copy", "hide"], float] = {}
+    if isinstance(engine, BitEngine):  # it skips panels, and copying a row out reads a whole group
+        hiding *= min(share * SLICE_ROWS, 1)
+        on_copy += whole.axes * min(allowed, whole.rows / GROUP_ROWS) / max(batch.queries, 1)
+    else:
+        times["list"] = batch.queries * listed_cost(engine, allowed, batch.queries, batch.k)
+        if engine.algorithm == "brute":  # however few the queries, a scan reads all of its codes
+            hiding = max(hiding, whole.fetching(whole.rows * whole.axes))
+    times["hide"] = whole.masking() / 8 + allowed + hiding
+    times["copy"] = own.subset_build() + batch.queries * on_copy if allowed else np.inf
     return min(times, key=times.__getitem__)
 
 
