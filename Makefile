@@ -10,7 +10,8 @@ demo: .venv/.base
 test: .venv/.test
 	$(BIN)/pytest -q -n auto -W error
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto -W error tests/search/test_contract.py \
-		tests/search/test_margins.py -k "not gpu"
+		tests/search/test_margins.py tests/search/test_bits.py tests/search/test_filters.py \
+		tests/search/test_mapping.py -k "not gpu"
 
 test-gpu: .venv/.test .venv/.gpu
 	$(BIN)/pytest -q -n auto -W error --require-gpu -k gpu tests/gpu tests/search

@@ -57,6 +57,7 @@ def assert_same(found, expected):
         ("manhattan", {}),
         ("cosine", {}),
         ("hamming", {}),
+        ("inner_product", {}),
     ],
 )
 def test_ties_go_by_global_row(spread, rng, metric, params):
@@ -85,7 +86,8 @@ def test_every_kind_of_query(spread, rng):
     assert isinstance(index.query(lazy, 3).indices, da.Array)
     assert isinstance(index.query(Q, 3).indices, np.ndarray)
     assert_same(index.query(None, 20), one.query(None, 20))
-    assert_same(index.query(None, 4, allowed=allowed), one.query(None, 4, allowed=allowed))
+    for each in allowed, allowed[:500], [7, 700, 7000]:
+        assert_same(index.query(None, 4, allowed=each), one.query(None, 4, allowed=each))
     assert_same(index.query(Q[:0], 3), one.query(Q[:0], 3))
     assert_same(index.query_radius(None, 1), one.query_radius(None, 1))
     assert_same(index.query_radius(Q[:0], 1), one.query_radius(Q[:0], 1))
@@ -206,7 +208,13 @@ def test_bad_input_names_its_cause():
         (lambda: index.query(X[400:410]), "Q has NaN at row 5"),
         (lambda: index.query(X[:1], 901), "holds 900 rows"),
         (lambda: index.query_radius(X[:1], None), "r must be a number"),
-        (lambda: index.query(X[:1], allowed=[True]), "900 booleans"),
+        (lambda: index.query(X[:1], allowed=[0.5]), "list of ids"),
+        (
+            lambda: distributed.KNeighborsRegressor(weights="distance", metric="inner_product").fit(
+                X, X[:, 0]
+            ),
+            "never negative",
+        ),
     ]:
         with pytest.raises(ValueError, match=message):
             job()

@@ -47,7 +47,7 @@ def hard_tables(rng, rows, columns):
     yield normal[rng.integers(0, 9, rows)] + 1e-4 * normal
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "inner_product"])
 @pytest.mark.parametrize("columns", [1, 5, 200])
 def test_a_lower_bound_is_below_the_distance_however_the_sum_errs(gpu, rng, metric, columns):
     import torch
@@ -56,14 +56,15 @@ def test_a_lower_bound_is_below_the_distance_however_the_sum_errs(gpu, rng, metr
         X, Q = table[30:], np.r_[table[:25], table[-3:], table[:2] * 1e5]
         backend = backend_of(Index(X, metric, device=gpu))
         ((quantizer, rows, biases, rounding),) = (shard.halves for shard in backend.shards)
-        encoded = quantizer.encode(backend.device.fetch(Q, torch.float64))
+        encoded = quantizer.encode_queries(backend.device.fetch(Q, torch.float64))
         rows, biases, queries = rows[:300].double(), biases[:300, None], encoded.values.double()
-        worst = (rows.shape[1] + 1) * 2.0**-23 * (biases + rows.abs() @ queries.abs().T)
+        sizes = biases.clamp(min=0)  # a product's bias is no part of the sum, and may be infinite
+        worst = (rows.shape[1] + 1) * 2.0**-23 * (sizes + rows.abs() @ queries.abs().T)
         bounds = quantizer.lower_bounds(biases - rows @ queries.T + worst, encoded, rounding)
         assert (all_distances(X, Q, metric) > bounds.cpu().numpy().T).all()
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
 def test_the_coarse_scan_proves_ordinary_data_despite_an_outlier(gpu, rng, passes, metric):
     X, Q = rng.normal(size=(6000, 24)) + 3, rng.normal(size=(20, 24)) + 3
     X[7], X[100:900:8] = 1e40, 0

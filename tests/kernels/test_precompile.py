@@ -18,7 +18,8 @@ WITHOUT_NUMBA = """
 def ahead(tmp_path_factory):
     """The settings of a process whose cache `nearkin compile` has filled."""
     settings = {"NEARKIN_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
-    code = "from nearkin.cli import run; run(['compile', 'l2', 'cos', 'l1', 'function'])"
+    command = ["compile", "l2", "cos", "l1", "inner_product", "jaccard", "function"]
+    code = f"from nearkin.cli import run; run({command})"
     assert "kernels are ready" in python(code, **settings)
     return settings
 
@@ -30,7 +31,8 @@ def test_no_search_or_table_model_then_needs_the_compiler(ahead):
     from scipy import sparse
     shapes = (40, 1), (3000, 40), (40_000, 3)
     forms = np.float32, np.float64, np.int8, np.asfortranarray, sparse.csr_array
-    metrics, algorithms = ("l2", "cosine", "l1"), ("auto", "kd_tree", "ball_tree", "brute")
+    metrics = "l2", "cosine", "l1", "inner_product"
+    algorithms = "auto", "kd_tree", "ball_tree", "brute"
     for shape, form, metric, algorithm in itertools.product(shapes, forms, metrics, algorithms):
         X = form(rng.normal(size=shape).round(shape[1] // 20))
         index = nearkin.Index(X, metric, algorithm)
@@ -41,6 +43,8 @@ def test_no_search_or_table_model_then_needs_the_compiler(ahead):
         index.query(X[:1], 1)
         index.remove([0, 1])
         pickle.loads(pickle.dumps(index)).query(X[:1], 1)
+    for form in np.asarray, sparse.csr_array:
+        nearkin.Index(form(np.eye(900, dtype=bool)), "tanimoto").query(None, 2, allowed=[3, 4])
     nearkin.Index(np.eye(9), lambda a, b: abs(a - b).sum(), "ball_tree").query(None, 2)
     nearkin.Index(np.eye(9), metric_params={"w": np.arange(9)}).query(None, 2)
     print(sorted({"joblib", "sklearn", "pandas"} & set(sys.modules)))
@@ -63,7 +67,8 @@ def test_a_dense_search_imports_nothing_slow_once_it_has_started():
         import sys
         X = rng.normal(size=(5000, 6))
         index = nearkin.Index(X, metric_params={"w": np.arange(6)})
-        index.add(X[:5]), index.remove([1, 1]), index.query(None, 3), index.query_radius(X, 0.1)
+        index.add(X[:5]), index.remove([1, 2]), index.query(X, 1, allowed=[4, 3, 4])
+        index.query(None, 3), index.query_radius(X, 0.1)
         print(sorted({"joblib", "numba", "numpy.ma", "scipy"} & set(sys.modules)))
     """
     prelude = "import sys, numpy as np, nearkin; rng = np.random.default_rng(0)\n"

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import nearkin
 from nearkin.kernels import simd
 from nearkin.kernels.registry import KERNELS, dot_product_kernel, inline, kernel, processor
+from nearkin.kernels.runtime.targets import runnable_targets
 
 
 @kernel
@@ -81,6 +82,34 @@ def test_arithmetic_on_packed_codes(rng, compiled, dtype):
         if compiled is _byte_products and not processor().has_byte_dot_product:
             words[128:129].view(np.int8)[:] >>= 1
         assert_same_in_numpy(compiled, words, (64,))
+
+
+@kernel
+def _on_bits(words, out):
+    total, left, right = simd.load(words, 0, 8), simd.load(words, 8, 8), simd.load(words, 16, 8)
+    low, carry = simd.carry_save(total, left, right)
+    simd.store(out, 0, low)
+    simd.store(out, 8, carry)
+    simd.store(out, 16, simd.where(simd.mask_of_bits(words[24]), simd.load(words, 0, 64), 0))
+
+
+def test_primitives_on_bits(rng):
+    for _ in range(50):
+        assert_same_in_numpy(_on_bits, np.frombuffer(rng.bytes(512), np.int64).copy(), (80,))
+
+
+@kernel
+def _widens(bits, out):
+    for at in range(0, len(bits), 16):
+        simd.store(out, at, simd.widen_halves(simd.load(bits, at, 16)))
+
+
+@pytest.mark.parametrize("target", [processor(), runnable_targets()[0]], ids=lambda each: each.name)
+def test_every_half_is_widened_exactly_with_or_without_an_instruction(target, monkeypatch):
+    monkeypatch.setattr("nearkin.kernels.registry.processor", lambda: target)
+    bits, singles = np.arange(-(2**15), 2**15, dtype=np.int16), np.empty(2**16, np.float32)
+    kernel(_widens.function)(bits, singles)
+    assert_array_equal(singles, simd.widen_halves(bits))
 
 
 @kernel

@@ -34,7 +34,7 @@ def cascade(monkeypatch):
 
 def assert_boundaries_hold(index, X, Q, rng, most_rank=40):
     """A largest distance that is exactly some row's leaves a bound nothing to spare."""
-    expected = ranked(X, Q)
+    expected = ranked(X, Q, index.metric)
     assert_nearest(index.query(Q, 3), expected)
     radii = expected[0][np.arange(len(Q)), rng.integers(0, most_rank, len(Q))]
     assert_within(index.query_radius(Q, radii), expected, radii)
@@ -74,6 +74,45 @@ def test_rows_near_the_centre_and_queries_far_from_it(cascade, rng):
         X = rng.normal(size=(900, columns)) * np.geomspace(1e-3, 1, 900)[:, None]
         Q = rng.normal(size=(200, columns))
         assert_boundaries_hold(cascade(X), X, Q, rng, most_rank=600)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 20, 136, 300])
+def test_products_on_a_line_and_at_the_limits(cascade, rng, columns):
+    """On a line, Cauchy-Schwarz is an equality. Short rows show the rounding to 16 bits."""
+    lengths = rng.choice([-1, 1], (700, 1)) * np.geomspace(1e-5, 1, 700)[:, None]
+    for direction in np.eye(columns)[0], np.ones(columns), rng.normal(size=columns):
+        for offset in 0, 1e3, 1e13:
+            X, Q = lengths * direction + offset, rng.uniform(-1, 1, (200, 1)) * direction
+            assert_boundaries_hold(cascade(X, metric="inner_product"), X, Q, rng, most_rank=690)
+    for half in at_the_limits(rng, max(columns, 8)):
+        X = np.r_[half, -half] * (1 + 1e-3 * rng.random((400, 1)))
+        assert_boundaries_hold(cascade(X, metric="inner_product"), X, X[::7], rng, most_rank=390)
+
+
+def test_products_that_a_querys_rounding_decides(cascade, rng):
+    """Rows are whole numbers, which bytes hold exactly, and a query's small values round to 0."""
+    X = np.c_[np.zeros(700), rng.choice([-1, 1], (700, 1)).repeat(63, axis=1)]
+    X[:, 1:] *= rng.random((700, 63)) < 0.9
+    for small in 2e-5, 3e-3:
+        Q = np.c_[np.ones(100), small * rng.uniform(0.9, 1, (100, 63))]
+        assert_boundaries_hold(cascade(X, metric="inner_product"), X, Q, rng, most_rank=300)
+
+
+def test_products_of_rows_that_codes_clip_or_that_cancel(cascade, rng):
+    X, Q = rng.normal(size=(2000, 16)), rng.normal(size=(100, 16))
+    X[::40, 0] *= 1e6  # clipping then turns these rows
+    Q[::2, 0] *= 1e-4
+    assert_boundaries_hold(cascade(X, metric="inner_product"), X, Q, rng)
+    X[:, 0], X[:, -1], Q[:, 0], Q[:, -1] = 1e15, -1e15, 1, 1
+    for index in Index(X, "inner_product"), cascade(X, metric="inner_product"):
+        assert_boundaries_hold(index, X, Q, rng)
+
+
+def test_cosines_of_narrow_rows_that_cancel(cascade, rng):
+    X = np.float16(1000 + rng.integers(0, 2, (900, 40)) * (rng.random((900, 40)) < 0.05) / 2)
+    X[:400] = np.arange(1, 41) * np.arange(1, 41).repeat(10)[:, None]  # all in one direction
+    Q = np.r_[X[::9], X[:30] * (1 + 1e-9 * rng.normal(size=(30, 40)))]
+    assert_boundaries_hold(cascade(X, metric="cosine"), X, Q, rng)
 
 
 def test_neighbours_that_differ_only_off_the_principal_axes(cascade, rng):
