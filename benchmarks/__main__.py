@@ -13,6 +13,8 @@ SUITES = (
     "memory",
     "drop_ins",
     "growing",
+    "vectors",
+    "serving",
     "accuracy",
     "fitting",
     "table_jobs",

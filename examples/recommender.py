@@ -1,7 +1,10 @@
-"""Recommend items from what similar users liked, on a made-up sparse user-item matrix."""
+"""Serve recommendations from matrix factors, on made-up likes."""
+
+import tempfile
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import svds
 
 import nearkin
 
@@ -15,10 +18,27 @@ genres = np.where(
 items = genres * 100 + random.integers(0, 100, len(users))
 likes = sparse.csr_array((np.ones(len(users)), (users, items))).sign()
 
-user = 0
-distances, similar = nearkin.Index(likes, metric="cosine").query(likes[[user]], k=50)
-scores = (1 - distances[0]) @ likes[similar[0]]
-scores[likes[[user]].indices] = 0  # nothing that they already have
-best = np.argsort(-scores)[:5]
-print(f"User {user} prefers genre {tastes[user]}.")
-print(f"Recommended items {best.tolist()}, from genres {(best // 100).tolist()}.")
+# A user's score for an item is the inner product of their factors.
+left, strengths, right = svds(likes, k=50, random_state=0)
+user_factors, item_factors = left * strengths, right.T
+catalogue = 70_000 + np.arange(likes.shape[1])  # the shop's own ids
+
+with tempfile.TemporaryDirectory() as folder:
+    built = nearkin.Index(item_factors.astype(np.float16), "inner_product", ids=catalogue)
+    built.save(f"{folder}/items.nearkin")
+    index = nearkin.load(f"{folder}/items.nearkin", mmap=True)  # as each worker would
+
+    user = 0
+    in_stock = catalogue[random.random(len(catalogue)) < 0.9]
+    unseen = np.setdiff1d(in_stock, catalogue[likes[[user]].indices])
+    distances, best = index.query(user_factors[[user]], k=5, allowed=unseen)
+    print(f"User {user} prefers genre {tastes[user]}.")
+    print(f"Recommended {best[0].tolist()}, from genres {(best[0] % 70_000 // 100).tolist()}.")
+    print(f"Their scores are {(-distances[0]).round(2).tolist()}.")
+
+    # The best one sells out, and a new item much like the second arrives.
+    index.remove(best[0, 0])
+    index.add(1.5 * index.stored_rows(best[0, 1]), ids=[99_000])
+    now = index.query(user_factors[[user]], k=1, allowed=[*unseen, 99_000]).indices
+    print(f"Now the best is {now.item()}.")
+    del index  # Windows cannot delete a file while it is mapped

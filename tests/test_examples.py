@@ -8,7 +8,8 @@ import pytest
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("recommender", r"prefers genre (\d+)\.\n.*genres \[\1, \1, \1"),
+        ("recommender", r"prefers genre (\d+)\.\n.*genres \[\1, \1, \1.*\n.*\n.* 99000"),
+        ("fingerprints", r"series (\d+)\.\n.*\[\1, \1, \1, \1, \1\].*\n.*\n(\d+) have.* \2 others"),
         ("documents", r"^\S+  KNNImputer"),
         ("images", r"A 3, and its lookalikes: \[3, 3, 3, 3, 3\]"),
     ],

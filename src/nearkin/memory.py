@@ -4,6 +4,7 @@ The system would grant the address space, and then kill the process, or another,
 """
 
 import contextlib
+import sys
 from pathlib import Path
 
 _ALWAYS_TRIED = 1 << 27  # bytes; asking the system takes longer than a small search
@@ -14,10 +15,14 @@ def available_bytes() -> int:
     """Return what is free now, in memory and in swap, within any container's limit."""
     import psutil
 
-    available = psutil.virtual_memory().available + psutil.swap_memory().free
+    system = psutil.virtual_memory()
+    if sys.platform == "darwin":  # which compresses memory, and makes swap as it is needed
+        return int(system.total)
+    available, own = system.available + psutil.swap_memory().free, psutil.Process().memory_info()
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):  # no such file, or a limit of "max"
-            available = min(available, int(Path(path).read_text()))
+            limit = int(Path(path).read_text())
+            available = min(available, max(limit - (own.rss - own.shared), 0))
     return int(available)
 
 

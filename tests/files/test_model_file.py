@@ -130,6 +130,8 @@ def test_each_kind_of_damage_is_named(tmp_path):
     path = tmp_path / "index"
     nearkin.Index(np.eye(40)).save(path)
     whole = path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        rows = json.loads(archive.read("nearkin.json"))["storage"]["values"]["$member"]
     for damaged, message in [
         (b"", "truncated"),
         (whole[:-1], "truncated"),
@@ -144,11 +146,11 @@ def test_each_kind_of_damage_is_named(tmp_path):
         (resealed(whole, "nearkin.json", lambda _: b"[" * 99999), "malformed"),
         (
             resealed(
-                whole, "0.npy", lambda raw: raw.replace(b"40), }" + b" " * 9, b"40000000000), }")
+                whole, rows, lambda raw: raw.replace(b"0,), }" + b" " * 9, b"0000000000,), }")
             ),
             "declares a size",
         ),
-        (resealed(whole, "0.npy", lambda raw: raw.replace(b"'<f8'", b"'<c8'")), "a type"),
+        (resealed(whole, rows, lambda raw: raw.replace(b"'<f8'", b"'<c8'")), "a type"),
     ]:
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=message):

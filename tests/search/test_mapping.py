@@ -173,7 +173,7 @@ DAMAGE = """
 
     opened = refused = 0
     for index, Q in indexes():
-        contents = copy.deepcopy(serialization.to_contents(state_of(index)))
+        contents = copy.deepcopy(serialization.to_contents(state_of(index), to_map=True))
         for node, key in list(places(contents)):
             sound = node[key]
             for node[key] in spoiled(sound):

@@ -1,6 +1,9 @@
 """A request that cannot fit in memory is refused before it is begun, with its size."""
 
+import sys
+
 import numpy as np
+import psutil
 import pytest
 
 import nearkin
@@ -54,9 +57,12 @@ def test_an_index_larger_than_memory_can_be_mapped_but_not_read(rng, tmp_path, l
     assert (len(index), index.query(X[5:6], 1).indices.item()) == (39_999, 5)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="containers are Linux's")
 def test_a_container_limits_what_is_available(tmp_path, monkeypatch):
-    (tmp_path / "v2").write_text("max\n"), (tmp_path / "v1").write_text("4096\n")
+    own = psutil.Process().memory_info()
+    limit = own.rss - own.shared + 10**8
+    (tmp_path / "v2").write_text("max\n"), (tmp_path / "v1").write_text(f"{limit}\n")
     monkeypatch.setattr(
         memory, "_CONTAINER_LIMITS", [tmp_path / name for name in ("v2", "v1", "no")]
     )
-    assert memory.available_bytes() == 4096
+    assert memory.available_bytes() == pytest.approx(10**8, rel=0.1)

@@ -273,7 +273,7 @@ class Index:
         ...     nearkin.load(f"{folder}/points.nearkin")
         <Index of 2 x 2 rows, euclidean>
         """
-        contents = serialization.to_contents(self._compacted())
+        contents = serialization.to_contents(self._compacted(), to_map=True)
         write_archive(path, contents, mappable="storage" in contents)
 
     def stored_rows(self, ids: ArrayLike | None = None) -> Matrix:

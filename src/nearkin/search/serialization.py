@@ -31,8 +31,11 @@ _STORAGES: dict[str, type[Storage]] = {
 _DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bBefd"}
 
 
-def to_contents(state: SegmentSet) -> dict[str, Any]:
-    """Describe a set. An engine goes too only if one on the CPU holds exactly its rows."""
+def to_contents(state: SegmentSet, *, to_map: bool = False) -> dict[str, Any]:
+    """Describe a set. An engine goes too only if one on the CPU holds exactly its rows.
+
+    A file `to_map` also gets the rows' positions, which each process would otherwise work out.
+    """
     config = state.config
     options = {
         "metric": config.given_metric,
@@ -45,6 +48,8 @@ def to_contents(state: SegmentSet) -> dict[str, Any]:
     match state.segments:
         case [Segment(CpuBackend() as backend, ids)] if ids.size == ids.live_count == state.size:
             storage, engine = backend.to_arrays()
+            if to_map and storage["name"] == "dense":
+                storage["positions"] = backend.engine.storage.positions()
             engine |= {"layout": LAYOUT, "id_slots": ids.table.slots}
             return contents | {"storage": storage, "ids": ids.table.ids, "engine": engine}
     rows = state.rows()

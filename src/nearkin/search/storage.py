@@ -73,7 +73,7 @@ class Storage(ABC):
         return self._positions[0]
 
     def _find_positions(self) -> Integers:
-        positions = np.full(self.row_count, -1, np.int32)
+        positions = np.zeros(self.row_count, np.int32)
         positions[self.rows] = np.arange(len(self.rows), dtype=np.int32)
         if len(self.next_duplicate):
             duplicates.propagate(self.next_duplicate, positions)
@@ -91,9 +91,10 @@ class Storage(ABC):
 
     def verify(self) -> None:
         """Check what no kernel indexes by: that every row is held, and held once."""
-        saved.require(np.array_equal(self.positions(), self._find_positions()), "positions")
-        links = self.next_duplicate[self.next_duplicate >= 0]
-        saved.require(len(links) + self.position_count == self.row_count, "duplicates")
+        held = np.concatenate([self.rows, self.next_duplicate[self.next_duplicate >= 0]])
+        saved.require((np.bincount(held, minlength=self.row_count) == 1).all(), "row numbers")
+        for positions in self._positions:
+            saved.require(np.array_equal(positions, self._find_positions()), "positions")
 
     def restricted(self, allowed: Mask) -> Self:
         """Return the same values, with only the `allowed` row numbers visible."""
@@ -167,7 +168,7 @@ class DenseStorage(Storage):
         if not self.is_by_row:
             values = values.reshape(self.columns, -1)
         order = {"rows": self.rows, "next_duplicate": self.next_duplicate}
-        return super().to_arrays() | order | {"values": values, "positions": self.positions()}
+        return super().to_arrays() | order | {"values": values}
 
     @classmethod
     def from_arrays(cls, fields: dict[str, Any], columns: int, dtype: np.dtype[Any]) -> Self:
@@ -175,7 +176,9 @@ class DenseStorage(Storage):
         size = len(fields["rows"])
         count = len(links) or size
         rows = saved.offsets(fields, "rows", np.int32, range(count), size)
-        positions = saved.offsets(fields, "positions", np.int32, range(size), count)
+        known = []
+        if "positions" in fields:
+            known.append(saved.offsets(fields, "positions", np.int32, range(size), count))
         is_later = (links > np.arange(len(links), dtype=np.int32)) & (links < count)
         saved.require((is_later | (links == -1)).all(), "duplicates")  # so no chain is endless
         floats = np.promote_types(dtype, np.float32)
@@ -190,7 +193,7 @@ class DenseStorage(Storage):
         else:
             length = size * columns * dtype.itemsize + narrow.SPARE_BYTES
             values = dense_rows(saved.array(fields, "values", np.int8, length), dtype, columns)
-        return cls(values, columns, dtype, rows, links, _positions=[positions])
+        return cls(values, columns, dtype, rows, links, _positions=known)
 
     @staticmethod
     def as_queries(matrix: Matrix) -> tuple[Array, Array]:
@@ -207,10 +210,12 @@ class DenseStorage(Storage):
         return matrices[0] if len(matrices) == 1 else np.concatenate(list(map(on_host, matrices)))
 
 
+@dataclass(frozen=True, eq=False)
 class SparseStorage(Storage):
     """Rows in the user's order. SciPy is slow to import, so that waits until it is needed."""
 
     name = "sparse"
+    _table: list[Matrix] = field(default_factory=list)  # once it is made, which reads every start
 
     @classmethod
     def of(cls, matrix: Matrix) -> Self:
@@ -238,6 +243,11 @@ class SparseStorage(Storage):
         saved.require(self.table().has_canonical_format, "columns")
 
     def table(self) -> Matrix:
+        if not self._table:
+            self._table.append(self._as_matrix())
+        return self._table[0]
+
+    def _as_matrix(self) -> Matrix:
         starts, columns, values = self.values
         starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts  # or SciPy widens all
         return _scipy().csr_array((values[:-1], columns, starts), (len(self.rows), self.columns))

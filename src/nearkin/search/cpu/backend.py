@@ -95,7 +95,11 @@ class CpuBackend:
     ) -> tuple[PreparedQuery, float] | None:
         """Return a prepared query, and how many listed rows it should take."""
         engine, count, budget = self.engine, len(queries), 5 * WORTH_A_THREAD
-        is_few = 0 < queries.size <= FEW_VALUES and count <= _MOST_PREPARED_QUERIES
+        is_few = (
+            0 < queries.size <= FEW_VALUES
+            and count <= _MOST_PREPARED_QUERIES
+            and count * k <= FEW_VALUES
+        )
         is_plain = type(engine.storage) is DenseStorage and not isinstance(
             engine.metric, UserMetric
         )
