@@ -137,7 +137,7 @@ def _changes() -> None:
     for rows in 50_000, 500_000, 5_000_000:
         X, ids = normal(rows, 16, np.float32), np.random.default_rng(0).permutation(rows)
         index, marks = nearkin.Index(X, ids=ids), [time.perf_counter()]
-        for change in lambda each: index.update(each, X[:1]), index.remove:  # noqa: B023
+        for change in lambda each: index.update(each, X[:1]), index.remove:
             for each in range(20_000):
                 change(each)
             marks.append(time.perf_counter())

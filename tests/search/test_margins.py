@@ -108,6 +108,14 @@ def test_products_of_rows_that_codes_clip_or_that_cancel(cascade, rng):
         assert_boundaries_hold(index, X, Q, rng)
 
 
+def test_narrow_rows_whose_distances_float32_cannot_tell_apart(cascade, rng):
+    X = np.float16(2000 + 2 * rng.integers(0, 2, (900, 70)))
+    for Q in 2001 + 1e-5 * rng.normal(size=(60, 70)), 2000 + 40 * rng.random((60, 1)).repeat(70, 1):
+        assert_boundaries_hold(cascade(X), X, Q + 1e-9 * rng.normal(size=Q.shape), rng)
+    X = np.float16(X - 2001) * np.float16(300.25)
+    assert_boundaries_hold(cascade(X), X, np.float32(1e-5 * rng.normal(size=(60, 70))), rng)
+
+
 def test_cosines_of_narrow_rows_that_cancel(cascade, rng):
     X = np.float16(1000 + rng.integers(0, 2, (900, 40)) * (rng.random((900, 40)) < 0.05) / 2)
     X[:400] = np.arange(1, 41) * np.arange(1, 41).repeat(10)[:, None]  # all in one direction

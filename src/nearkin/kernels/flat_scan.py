@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearkin.arrays import Floats, Longs
+from nearkin.arrays import Floats, Integers, Longs
 from nearkin.kernels import simd
 from nearkin.kernels.arguments import Batch
 from nearkin.kernels.candidates import push_panel
@@ -13,9 +13,8 @@ from nearkin.kernels.refine import finish_query, resolve_near_ties, start_query
 from nearkin.kernels.registry import kernel
 from nearkin.kernels.runtime.blocks import BoundKernel
 from nearkin.kernels.simd import load, store
-from nearkin.kernels.tombstones import Tombstones
 
-Buffer = tuple[Floats, Longs, int, Tombstones]  # values, a column at a time; ids; how many rows
+Buffer = tuple[Floats, Longs, Integers]  # the values, a column at a time; the ids; the stamps
 
 
 @kernel
@@ -68,10 +67,15 @@ def scan_write_buffer(
     distances: Floats,
     ids: Longs,
     spill: Floats,
+    count: int,
+    version: int,
 ) -> None:
-    """Insert any nearer rows into sorted, padded results. They came last, so they lose ties."""
-    values, own_ids, count, (stamps, versions) = buffer
-    last, version = distances.shape[1] - 1, versions[0]
+    """Insert any nearer rows into sorted, padded results. They came last, so they lose ties.
+
+    The buffer has `count` rows, less those that this `version` of its `tombstones` hides.
+    """
+    values, own_ids, stamps = buffer
+    last = distances.shape[1] - 1
     for query in range(len(queries)):
         radius = radii[query] if len(radii) else np.inf
         for start in range(0, count, PANEL_ROWS):

@@ -109,20 +109,25 @@ class SegmentSet(NamedTuple):
 
     def search_prepared(self, queries: Array, k: int, allowed: Longs | None) -> Neighbors | None:
         """Answer a few unchecked queries through prepared ones, or return None if none can."""
-        if queries.shape[1:] != (self.config.columns,) or not 0 < k <= self.size:
-            return None
-        if self.buffer is not None and not suits_buffer(len(queries), k):
+        config, segments, size, _, buffer = self
+        if not 0 < k <= size:
             return None
         found = None
-        for segment in self.segments:
+        for segment in segments:
             if (part := segment.search_prepared(queries, k, allowed)) is None:
                 return None
             if found is None:
                 found = part
             else:
                 merge_later(*found, *part)
-        if self.buffer is not None and found is not None:
-            self.buffer.search_into(found, queries, NO_RADII, allowed, self.config.metric)
+        if buffer is None or found is None:
+            return found
+        if not suits_buffer(len(queries), k):
+            return None
+        if allowed is None:
+            buffer.search_prepared(found, queries, config.metric)
+        else:
+            buffer.search_into(found, queries, NO_RADII, allowed, config.metric)
         return found
 
     def search_radius(self, query: Query) -> Neighbors:
@@ -155,8 +160,8 @@ class SegmentSet(NamedTuple):
     def new_ids(self, count: int) -> Longs:
         """Return ids for rows that bring none."""
         if self.next_id + count - 1 > _HIGHEST_ID:
-            raise ValueError(f"No {count:,} ids are left above the highest so far. Pass ids.")
-        return np.arange(self.next_id - 1, self.next_id + count - 1) + 1
+            raise ValueError("Ids that count up from the highest so far would overflow. Pass ids.")
+        return np.arange(self.next_id, self.next_id + count, dtype=np.int64)
 
     def check_unused(self, ids: Longs) -> None:
         for part in self._parts() if len(ids) and int(ids.min()) < self.next_id else ():

@@ -12,6 +12,7 @@ from nearkin.kernels.runtime.blocks import BoundKernel
 from nearkin.kernels.tombstones import Tombstones
 from nearkin.search.ids import RowIds, empty_table
 from nearkin.search.metrics.metric import Metric
+from nearkin.search.query import NO_RADII
 from nearkin.search.results import Neighbors
 from nearkin.search.storage import DenseStorage
 from nearkin.search.validation import storage_dtype
@@ -30,12 +31,13 @@ class WriteBuffer(NamedTuple):
     dtype: np.dtype[Any]  # one that holds all the rows as they came
     ids: RowIds
     enter: BoundKernel  # enters a span of rows in the table of ids
+    prepared: dict[tuple[int, ...], Any]  # for the last shape of results, unless a thread has it
 
     @classmethod
     def empty(cls, columns: int, capacity: int) -> "WriteBuffer":
         padded, table = capacity + PANEL_ROWS, empty_table(capacity)
         ids = RowIds.of(table, 0, padded)
-        return cls(np.zeros((columns, padded)), np.dtype(bool), ids, enter_rows.bind(table))
+        return cls(np.zeros((columns, padded)), np.dtype(bool), ids, enter_rows.bind(table), {})
 
     @property
     def room(self) -> int:
@@ -47,9 +49,8 @@ class WriteBuffer(NamedTuple):
         self.values[:, start:stop], table.ids[start:stop] = rows.T, ids
         self.enter(start, stop)
         longer = RowIds(table, stop, tombstones, live_count + len(ids), stamped)
-        return WriteBuffer(
-            self.values, np.promote_types(self.dtype, rows.dtype), longer, self.enter
-        )
+        dtype = np.promote_types(self.dtype, rows.dtype)
+        return WriteBuffer(self.values, dtype, longer, self.enter, self.prepared)
 
     def take(self, rows: Longs) -> Array:
         taken = self.values.T[rows]
@@ -65,11 +66,35 @@ class WriteBuffer(NamedTuple):
     ) -> None:
         """Put any of these rows that are near enough into the results from the other rows."""
         _, values = DenseStorage.as_queries(queries)
-        table, size, tombstones, _, _ = self.ids
+        tombstones = self.ids.tombstones
         if allowed is not None:
             if len(rows := self.ids.rows_among(allowed)) == 0:
                 return
-            tombstones = Tombstones.on_all_but(rows, size + PANEL_ROWS)
-        buffer, spill = (self.values, table.ids, size, tombstones), np.empty(PANEL_ROWS)
+            tombstones = Tombstones.on_all_but(rows, self.ids.size + PANEL_ROWS)
         with metric.in_use() as lent:
-            scan_write_buffer(lent.formula, buffer, values, radii.copy(), *found, spill)
+            scan = self._bind(lent, tombstones, values, radii.copy(), found)
+            scan(self.ids.size, int(tombstones.version[0]))
+
+    def search_prepared(self, found: Neighbors, queries: Array, metric: Metric) -> None:
+        """Do the same for plain queries of a built-in metric, with a kernel that is kept bound."""
+        shape = found.indices.shape
+        if (prepared := self.prepared.pop(shape, None)) is None:
+            self.prepared.clear()
+            values, own = np.empty(queries.shape), Neighbors.padding(*shape)
+            prepared = values, own, self._bind(metric, self.ids.tombstones, values, NO_RADII, own)
+        values, (distances, ids), scan = prepared
+        values[...], distances[...], ids[...] = queries, found.distances, found.indices
+        scan(self.ids.size, self.ids.removed_count)
+        found.distances[...], found.indices[...] = distances, ids
+        self.prepared[shape] = prepared
+
+    def _bind(
+        self,
+        metric: Metric,
+        tombstones: Tombstones,
+        values: Floats,
+        radii: Floats,
+        found: Neighbors,
+    ) -> BoundKernel:
+        buffer, spill = (self.values, self.ids.table.ids, tombstones.stamps), np.empty(PANEL_ROWS)
+        return scan_write_buffer.bind(metric.formula, buffer, values, radii, *found, spill)

@@ -94,7 +94,10 @@ class CpuBackend:
         self, queries: Array, k: int, tombstones: Tombstones, allowed: Longs | None
     ) -> tuple[PreparedQuery, float] | None:
         """Return a prepared query, and how many listed rows it should take."""
-        engine, count, budget = self.engine, len(queries), 5 * WORTH_A_THREAD
+        engine, budget = self.engine, 5 * WORTH_A_THREAD
+        if queries.shape[1:] != (engine.storage.columns,):
+            return None
+        count = len(queries)
         is_few = (
             0 < queries.size <= FEW_VALUES
             and count <= _MOST_PREPARED_QUERIES
@@ -112,8 +115,7 @@ class CpuBackend:
             return None
         if len(self.prepared) >= _MOST_PREPARED:
             self.prepared.clear()
-        shape = count, engine.storage.columns
-        prepared = PreparedQuery(engine, shape, k, tombstones.stamps, allowed is not None)
+        prepared = PreparedQuery(engine, queries.shape, k, tombstones.stamps, allowed is not None)
         # Beyond that, threads or the engine itself would be quicker.
         each_row = listed_cost(engine, _USUAL_LIST, count, k) / _USUAL_LIST
         return prepared, min(budget / count, engine.cost(k) + WORTH_A_THREAD) / each_row

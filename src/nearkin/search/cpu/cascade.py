@@ -18,12 +18,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.arrays import Array, Floats, Integers
+from nearkin.arrays import Array, Floats, Integers, aligned_empty
 from nearkin.kernels import byte_filter, cascade_scan, cascade_stored
 from nearkin.kernels.arguments import Batch, RowShare
 from nearkin.kernels.byte_bounds import Filtering, empty_filtering
 from nearkin.kernels.byte_codes import ByteLists
 from nearkin.kernels.cascade_scan import GIVEN_UP, FineRows, Measuring
+from nearkin.kernels.exact import VALUES_AT_ONCE
 from nearkin.kernels.inheritance import NO_INHERITANCE, Inheritance
 from nearkin.kernels.quantized_scan import TILE_QUERIES
 from nearkin.kernels.quantizer import AXES_AT_ONCE, Encoded, encode, encode_directions
@@ -64,15 +65,15 @@ class Scan(NamedTuple):
     asked: Measuring
 
 
-def stored_sum(metric: Metric, dtype: np.dtype[Any]) -> Any:
+def stored_sum(metric: Metric, dtype: np.dtype[Any], columns: int) -> Any:
     """Return how survivors are measured on rows of `dtype`, or None if that takes 16-bit codes."""
-    transform = metric.transform
+    transform, error = metric.transform, cascade_stored.single_sum_error(columns)
     if isinstance(metric.bounds.reduced, NegatedProduct):
         return cascade_stored.Products()
     if dtype.itemsize < 4 and transform.is_identity:
-        return cascade_stored.Squares()
+        return cascade_stored.Squares(error)
     if dtype.itemsize < 4 and isinstance(transform, Normalizing) and not transform.centred:
-        return cascade_stored.Chords(8 * metric.bounds.relative_error)  # for two sums, doubled
+        return cascade_stored.Chords(error)
     return None
 
 
@@ -90,7 +91,7 @@ class CascadeEngine(RefiningEngine):
         lists: ByteLists,
     ) -> None:
         super().__init__(storage, metric)
-        self.sum = stored_sum(metric, storage.dtype)
+        self.sum = stored_sum(metric, storage.dtype, storage.columns)
         if self.sum is not None:
             fine = fine._replace(codes=fine.codes[:0].copy(), errors=fine.errors[:0].copy())
         self.fine = fine._replace(projection_error=projection.error if projection else 0.0)
@@ -152,7 +153,13 @@ class CascadeEngine(RefiningEngine):
         if self.sum is None:
             measure = cascade_scan.measure_survivors.bind(*shared, heirs, work.queue)
         else:
-            stored = cascade_stored.Stored(self.storage.values, self.sum, batch.queries.points)
+            stored = self._stored_for(batch.queries.points)
+            if len(stored.singles):
+                steps.append(
+                    cascade_stored.round_to_singles.bind(
+                        stored.points, stored.singles, stored.roundings
+                    )
+                )
             measure = cascade_stored.measure_stored.bind(*shared, stored, work.queue)
         filter_tile = byte_filter.filter_tile.bind(lists, work)
         filter_list = byte_filter.filter_list.bind(lists, work, filter_tile, measure)
@@ -167,6 +174,13 @@ class CascadeEngine(RefiningEngine):
             return np.flatnonzero(work.reaches == GIVEN_UP) if scan_lists() else None
 
         return Scan(run, work, asked)
+
+    def _stored_for(self, points: Floats) -> cascade_stored.Stored:
+        count, axes = 0 if self.lists.by_product else len(points), points.shape[1]
+        singles = aligned_empty((count, axes + -axes % VALUES_AT_ONCE), np.float32)
+        return cascade_stored.Stored(
+            self.storage.values, self.sum, points, singles, np.empty(count)
+        )
 
     def _bind_encoding(self, batch: Batch, encoded: Encoded, product_terms: Floats) -> BoundKernel:
         points, own = batch.queries.points, self.fine.quantizer
@@ -226,7 +240,10 @@ class CascadeEngine(RefiningEngine):
         """Bytes suit one kind of processor. On another, they are laid out again."""
         size, fields = storage.position_count, arrays["fine"]
         quantizer = read_quantizer(fields["quantizer"], metric.axes_of(storage.table()))
-        axes, has_codes = len(quantizer.centre), stored_sum(metric, storage.dtype) is None
+        axes, has_codes = (
+            len(quantizer.centre),
+            stored_sum(metric, storage.dtype, storage.columns) is None,
+        )
         codes = saved.array(fields, "codes", np.int16, size if has_codes else 0, axes)
         errors = saved.array(fields, "errors", np.float32, size if len(fields["errors"]) else 0)
         fine = FineRows(

@@ -24,7 +24,7 @@ class PreparedQuery:
     """It serves every version of one segment's tombstones. A `listed` one serves any filter."""
 
     def __init__(
-        self, engine: RefiningEngine, shape: tuple[int, int], k: int, stamps: Array, listed: bool
+        self, engine: RefiningEngine, shape: tuple[int, ...], k: int, stamps: Array, listed: bool
     ) -> None:
         self.metric, self.values = engine.metric, np.zeros(shape)
         self.version = np.zeros(1, np.int64)
