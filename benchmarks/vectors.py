@@ -170,6 +170,7 @@ def main() -> None:
     measuring.print_header("Job", "nearkin", "Fastest peer", "Time ratio")
     for cases in _products, _bits, _narrow_rows, _filters:
         for name, ours, peers in cases():
+            ours()  # which may compile
             (our_time, found), times = measuring.best_time(ours), {}
             for peer, job in peers.items():
                 times[peer], expected = measuring.best_time(job)

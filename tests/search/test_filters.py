@@ -7,7 +7,7 @@ from oracle import assert_nearest, assert_within, ranked
 from scipy import sparse
 
 from nearkin import Index
-from nearkin.search.cpu import backend
+from nearkin.search.cpu import backend, cascade
 from nearkin.search.cpu.planner import Workload, plan_filter
 
 
@@ -110,3 +110,37 @@ def test_a_filter_outlasts_updates():
 def test_a_filter_that_names_no_ids_is_refused(allowed, message):
     with pytest.raises(ValueError, match=message):
         Index(np.eye(3)).query(None, 1, allowed=allowed)
+
+
+@pytest.mark.parametrize("metric", ["inner_product", "cosine"])
+def test_a_query_of_zeros_finds_the_earliest_rows_that_it_may(build, is_dense_engine, rng, metric):
+    if not is_dense_engine:
+        pytest.skip("only dense rows on the CPU take a short cut")
+    X, Q = rng.normal(size=(2000, 5)), rng.normal(size=(9, 5)) * (np.arange(9) % 3 == 1)[:, None]
+    X[[3, 700, 1500, 1999]], Q[4, 0] = 0, 0
+    index, expected, alive = build(X, metric), ranked(X, Q, metric), np.ones(len(X), bool)
+    assert_nearest(index.query(None, 6), ranked(X, None, metric))
+    for removed in [], [0, 2, 3, 5, 1500]:
+        index.remove(removed)
+        alive[removed] = False
+        for k in 1, 6, 50:
+            assert_nearest(index.query(Q, k), among(expected, alive))
+            assert_nearest(index.query(sparse.csr_array(Q), k), among(expected, alive))
+            assert_nearest(index.query(Q[:1], k), [part[:1] for part in among(expected, alive)])
+        for allowed in rng.random(len(X)) < 0.5, np.arange(len(X)) > 1996, np.zeros(len(X), bool):
+            assert_nearest(index.query(Q, 6, allowed=allowed), among(expected, alive & allowed))
+        largest = np.linspace(0, 2, 9) - (metric == "inner_product")
+        found = index.query(Q, 6, max_distance=largest)
+        assert_nearest(found, among(expected, alive, largest[:, None]))
+
+
+@pytest.mark.parametrize("metric", ["inner_product", "cosine", "correlation"])
+def test_a_query_of_zeros_does_not_scan_every_row(rng, metric, monkeypatch):
+    X = rng.normal(size=(30_000, 32))
+    X[20_000] = 0
+    index = Index(X, metric)
+    assert backend_of(index).engine.name == "cascade"
+    monkeypatch.delattr(cascade, "scan_without_panels")
+    expected = [0, 1, 2] if metric == "inner_product" else [20_000, 0, 1]
+    for count in 1, 100:
+        assert index.query(np.zeros((count, 32)), 3).indices.tolist() == [expected] * count

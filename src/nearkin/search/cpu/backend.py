@@ -15,7 +15,7 @@ from nearkin.kernels.arguments import NO_COUNTS, Results, RowShare
 from nearkin.kernels.tombstones import NO_TOMBSTONES, Tombstones
 from nearkin.parallel import block_slices, run_tasks
 from nearkin.search import saved
-from nearkin.search.cpu import self_join
+from nearkin.search.cpu import self_join, zero_queries
 from nearkin.search.cpu.bits import BitEngine
 from nearkin.search.cpu.cascade import CascadeEngine
 from nearkin.search.cpu.cost_model import Workload
@@ -70,7 +70,29 @@ class CpuBackend:
         return self.engine.storage.row_count
 
     def search(self, query: Query) -> Neighbors:
+        engine = self.engine
+        may_tie = zero_queries.ties_at_zero(engine.metric, engine.storage)
+        # By cosine, a stored row of zeros soon finds its like, or has at most k of them.
+        may_tie &= engine.metric.spec.signed or not query.is_self_query
+        if not may_tie or not len(zeros := zero_queries.find(query)):
+            return self._search_nearest(query)
+        found = Neighbors.padding(query.size, query.k)
+        found.distances[zeros], found.indices[zeros] = self._search_zeros(query.take(zeros))
+        if len(others := np.delete(np.arange(query.size), zeros)):
+            rest = self._search_nearest(query.take(others))
+            found.distances[others], found.indices[others] = rest
+        return found
+
+    def _search_nearest(self, query: Query) -> Neighbors:
         return self._search_for(query, query.size, query.k)(query, NO_COUNTS)
+
+    def _search_zeros(self, query: Query) -> Neighbors:
+        query = query._replace(is_self_query=False)
+        rows = zero_queries.earliest_rows(query, self.row_count)
+        if not self.engine.metric.spec.signed:  # rows of zeros are nearer, wherever they are
+            alike = self._search_nearest(query.take(slice(1))._replace(radii=np.zeros(1))).indices
+            rows = np.union1d(rows, alike[alike >= 0])
+        return self._search_nearest(query._replace(allowed=rows, tombstones=NO_TOMBSTONES))
 
     def search_radius(self, query: Query) -> Iterator[Hits]:
         rows = self.row_count if query.allowed is None else max(len(query.allowed), 1)

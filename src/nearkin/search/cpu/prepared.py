@@ -14,6 +14,7 @@ from nearkin.arrays import Array, Longs
 from nearkin.kernels.tombstones import Tombstones
 from nearkin.search.cpu.engine import RefiningEngine, Task
 from nearkin.search.cpu.listed import ListedScan
+from nearkin.search.cpu.zero_queries import ties_at_zero
 from nearkin.search.metrics.transforms import Transform
 from nearkin.search.query import Query
 from nearkin.search.results import Neighbors
@@ -33,6 +34,7 @@ class PreparedQuery:
         task = Task.alone(Query(self.values, k, tombstones=Tombstones(stamps, self.version)))
         self.distances, self.rows, _ = task.results
         self.transforms = not listed and type(engine.metric.transform) is not Transform
+        self.ties_at_zero = ties_at_zero(engine.metric, engine.storage)
         if listed:
             self.run = ListedScan(engine.storage, engine.metric, task).run
         else:
@@ -43,7 +45,7 @@ class PreparedQuery:
     def search(
         self, asked: Array, tombstones: Tombstones, allowed: Longs | None
     ) -> Neighbors | None:
-        """Return None for queries that need the full checks."""
+        """Return None for queries that need the full checks, or that are all zeros."""
         values, metric = self.values, self.metric
         values[...] = asked
         if not is_plainly_fine(values):
@@ -54,6 +56,8 @@ class PreparedQuery:
             except ValueError:
                 return None
         if self.transforms:
+            if self.ties_at_zero and not np.count_nonzero(values):
+                return None
             self.points[:], self.errors[:] = metric.transform_queries(values)
         if tombstones.version is not self.known_version:
             self.version[:] = self.known_version = tombstones.version
