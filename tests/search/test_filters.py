@@ -144,3 +144,15 @@ def test_a_query_of_zeros_does_not_scan_every_row(rng, metric, monkeypatch):
     expected = [0, 1, 2] if metric == "inner_product" else [20_000, 0, 1]
     for count in 1, 100:
         assert index.query(np.zeros((count, 32)), 3).indices.tolist() == [expected] * count
+
+
+@pytest.mark.parametrize("spacing", [1, 3, 10**12])
+def test_a_long_list_of_own_ids_allows_the_right_rows(rng, spacing):
+    X, ids = rng.normal(size=(12_000, 2)), rng.permutation(12_000) * spacing
+    index, alive = Index(X, ids=ids), np.arange(len(X)) % 7 > 0
+    index.remove(ids[~alive])
+    allowed = (rng.random(len(X)) < 0.8) & (ids < 11_000 * spacing)
+    distances, rows = among(ranked(X, X[:3]), allowed & alive)
+    found = index.query(X[:3], 9000, allowed=np.r_[ids[allowed], 12_001 * spacing][::-1])
+    assert_nearest(found, (distances, np.r_[ids, -1][rows]))
+    assert_nearest(index.query(X[:3], 9000, allowed=ids[allowed]), found)

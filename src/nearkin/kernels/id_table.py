@@ -58,9 +58,12 @@ def find_rows(
     table: IdTable, count: int, tombstones: Tombstones, wanted: Longs, rows: Longs
 ) -> int:
     """Write each id's live row among the first `count`, or -1. Return how many were found."""
-    found = 0
+    found, last = 0, len(wanted) - 1
     for at in range(len(wanted)):
-        prefetch(table.slots, _home_slot(table, read(wanted, min(at + _AHEAD, len(wanted) - 1))))
+        if len(table.slots):  # fetch a slot, and later the id of the row that it names
+            prefetch(table.slots, _home_slot(table, read(wanted, min(at + 2 * _AHEAD, last))))
+            coming = _home_slot(table, read(wanted, min(at + _AHEAD, last)))
+            prefetch(table.ids, read(table.slots, coming))
         rows[at] = _find(table, count, tombstones, read(wanted, at))
         found += rows[at] >= 0
     return found

@@ -10,6 +10,9 @@ from nearkin.kernels.tombstones import NO_TOMBSTONES, Tombstones
 
 ROW_NUMBERS = IdTable(np.empty(0, np.int64), np.empty(0, np.int32))
 
+_MANY_IDS = 4096
+_MASKING_GAIN = 5  # looking a row's id up in a mask is so much quicker than hashing an id
+
 
 def empty_table(capacity: int) -> IdTable:
     return IdTable(np.full(capacity + 1, -1), np.full(2 * capacity, -1, np.int32))
@@ -55,8 +58,19 @@ class RowIds(NamedTuple):
         """Return the live rows that have any of some rising ids."""
         if self.table is ROW_NUMBERS and self.live_count == self.size:
             return ids[: ids.searchsorted(self.size)]
+        if len(ids) > _MANY_IDS and max(self.size, ids[-1] // 8) < _MASKING_GAIN * len(ids):
+            return self._rows_by_mask(ids)
         rows = self.find(ids)
         return rows[rows >= 0]
+
+    def _rows_by_mask(self, ids: Longs) -> Longs:
+        is_wanted = np.zeros(ids[-1] + 2, bool)  # the last place stands for all higher ids
+        is_wanted[ids] = True
+        own = np.arange(self.size) if self.table is ROW_NUMBERS else self.table.ids[: self.size]
+        chosen = is_wanted.take(own, mode="clip")
+        if self.removed_count:
+            chosen &= self.tombstones.live_mask(self.size)
+        return np.flatnonzero(chosen)
 
     def live_rows(self) -> Longs:
         if self.live_count == self.size:

@@ -30,6 +30,7 @@ from nearkin.search.write_buffer import WriteBuffer, suits_buffer
 _MERGED_RESULTS = 1 << 20  # from each segment at once: 16 MB
 _MAPPED_AT_ONCE = 1 << 16  # row numbers that are turned into ids, so that no result is held twice
 _LEAST_SEGMENT = 128  # rows; building on so few costs little more than building on one
+_FEW_IDS = 1 << 13  # a longer filter is seldom for a prepared query, so is not looked up twice
 _HIGHEST_ID = 2**63 - 1
 
 
@@ -52,7 +53,7 @@ class Segment(NamedTuple):
 
     def search_prepared(self, queries: Array, k: int, allowed: Longs | None) -> Neighbors | None:
         backend, ids = self
-        if type(backend) is not CpuBackend:
+        if type(backend) is not CpuBackend or (allowed is not None and len(allowed) > _FEW_IDS):
             return None
         rows = None if allowed is None else ids.rows_among(allowed)
         found = backend.search_prepared(queries, k, ids.tombstones, rows)

@@ -155,7 +155,8 @@ def plan_filter(engine: Engine, allowed: int, batch: Workload) -> Literal["list"
         if engine.algorithm == "brute":  # however few the queries, a scan reads all of its codes
             hiding = max(hiding, whole.fetching(whole.rows * whole.axes))
     times["hide"] = whole.masking() / 8 + allowed + hiding
-    times["copy"] = own.subset_build() + batch.queries * on_copy if allowed else np.inf
+    building = own.subset_build() * min(batch.threads, 2)  # it leaves other threads mostly idle
+    times["copy"] = building + batch.queries * on_copy if allowed else np.inf
     return min(times, key=times.__getitem__)
 
 
