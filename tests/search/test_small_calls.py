@@ -1,6 +1,7 @@
 """Prepared queries give the same answers and errors as any other."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,6 +20,22 @@ def test_repeated_small_calls(build, is_dense_engine, rng, metric):
     assert bool(prepared_queries(index)) == is_dense_engine
     for pair, found in zip(Q, answers, strict=True):
         assert_nearest(found, ranked(X, pair, metric))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("metric", ["hamming", "jaccard"])
+def test_repeated_small_calls_on_bits(rng, metric, packed):
+    X, Q = rng.random((700, 72)) < 0.3, rng.random((20, 2, 72)) < rng.random((20, 2, 1)) ** 2
+    pack = partial(np.packbits, axis=1) if packed else np.asarray
+    index = Index(pack(X[:690]), metric, packed=packed)
+    index.add(pack(X[690:]))
+    for pair in Q:
+        alive = index.ids
+        distances, rows = ranked(X[alive], pair, metric)
+        for asked in pack(pair), pack(pair).astype(int):
+            assert_nearest(index.query(asked, 3), (distances, alive[rows]))
+        assert len(prepared_queries(index)) == 1
+        index.remove(alive[rows[0, 0]])
 
 
 def test_a_prepared_query_refuses_what_the_long_way_does(rng):

@@ -6,7 +6,7 @@ Each task is of bounded size, which bounds the working memory and the wait after
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from nearkin.search.cpu.planner import (
     plan_filter,
     plan_index,
 )
-from nearkin.search.cpu.prepared import PreparedQuery
+from nearkin.search.cpu.prepared import PreparedBits, PreparedQuery
 from nearkin.search.metrics.metric import Metric
 from nearkin.search.metrics.user_defined import UserMetric
 from nearkin.search.query import Query
@@ -45,13 +45,16 @@ _QUERIES_PER_THREAD = 6  # a tile's; with fewer, threads share out the rows inst
 _LEAST_SHARE = 1024  # rows; fewer do not repay merging
 _MOST_PREPARED = 8  # bounds the memory held for callers whose shapes keep changing
 _MOST_PREPARED_QUERIES, _USUAL_LIST = 256, 2000
+_MOST_PREPARED_SLICES = 1 << 24  # bytes; more leave the cache, and threads then fetch them sooner
+
+Prepared: TypeAlias = tuple[PreparedQuery | PreparedBits, float]  # and the most rows to list
 
 
 @dataclass(eq=False)
 class CpuBackend:
     plan: Plan  # replaced whole, if a batch has built a better one
     # Those that no thread is using, by the queries' shape and dtype, k, and whether listed.
-    prepared: dict[tuple[Any, ...], tuple[PreparedQuery, float]] = field(default_factory=dict)
+    prepared: dict[tuple[Any, ...], Prepared] = field(default_factory=dict)
 
     @classmethod
     def build(cls, rows: Matrix, metric: Metric, algorithm: str, threads: int) -> "CpuBackend":
@@ -114,8 +117,7 @@ class CpuBackend:
 
     def _prepare(
         self, queries: Array, k: int, tombstones: Tombstones, allowed: Longs | None
-    ) -> tuple[PreparedQuery, float] | None:
-        """Return a prepared query, and how many listed rows it should take."""
+    ) -> Prepared | None:
         engine, budget = self.engine, 5 * WORTH_A_THREAD
         if queries.shape[1:] != (engine.storage.columns,):
             return None
@@ -125,18 +127,22 @@ class CpuBackend:
             and count <= _MOST_PREPARED_QUERIES
             and count * k <= FEW_VALUES
         )
-        is_plain = type(engine.storage) is DenseStorage and not isinstance(
-            engine.metric, UserMetric
-        )
-        if not (is_few and is_plain and np.can_cast(queries.dtype, np.float64)):
+        if isinstance(engine, BitEngine):
+            is_plain = allowed is None and queries.dtype == engine.storage.dtype
+            is_few &= engine.rows.slices.nbytes <= _MOST_PREPARED_SLICES
+        else:
+            is_plain = type(engine.storage) is DenseStorage and np.can_cast(queries.dtype, float)
+        if not (is_few and is_plain) or isinstance(engine.metric, UserMetric):
             return None
-        assert isinstance(engine, RefiningEngine)
         if allowed is None and not (count * engine.cost(k) < budget and engine.is_brief(count)):
             return None
         if count > engine.queries_per_task(k):
             return None
         if len(self.prepared) >= _MOST_PREPARED:
             self.prepared.clear()
+        if isinstance(engine, BitEngine):
+            return PreparedBits(engine, queries, k, tombstones.stamps), 0
+        assert isinstance(engine, RefiningEngine)
         prepared = PreparedQuery(engine, queries.shape, k, tombstones.stamps, allowed is not None)
         # Beyond that, threads or the engine itself would be quicker.
         each_row = listed_cost(engine, _USUAL_LIST, count, k) / _USUAL_LIST

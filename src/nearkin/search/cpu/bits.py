@@ -17,6 +17,7 @@ from nearkin.kernels.bit_slices import (
     WAITING_CARRIES,
     count_set_bits,
 )
+from nearkin.kernels.runtime.blocks import BoundKernel
 from nearkin.kernels.top_k import Heaps
 from nearkin.parallel import block_slices, run_tasks
 from nearkin.search import saved
@@ -67,11 +68,17 @@ class BitEngine(Engine):
         return restricted
 
     def search(self, task: Task) -> None:
+        _, scan = self.bind(task)
+        scan()
+
+    def bind(self, task: Task) -> tuple[Array, BoundKernel]:
+        """Return the queries' packed bits, and a scan for what those hold at each call."""
         query = task.query
         heaps = Heaps.empty(query.k, query.radii, task.destinations)
         asked, span = self._encode(as_dense(query.values())), task.share.of(len(self.rows.slices))
-        formula, tombstones = self.metric.formula, query.tombstones
-        scan_bits(formula, self.rows, tombstones, asked, heaps, task.results, span, task.cancelled)
+        stored = self.metric.formula, self.rows, query.tombstones
+        scan = scan_bits.bind(*stored, asked, heaps, task.results, span, task.cancelled)
+        return asked.words.view(np.uint8)[:, 0, : self.costs.axes // 8], scan
 
     def estimate_cost(self, k: int) -> float:
         pushing = 30 * k * math.log2(2 * k) * math.log1p(self.costs.rows / k)

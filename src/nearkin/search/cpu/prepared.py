@@ -12,6 +12,7 @@ import numpy as np
 
 from nearkin.arrays import Array, Longs
 from nearkin.kernels.tombstones import Tombstones
+from nearkin.search.cpu.bits import BitEngine
 from nearkin.search.cpu.engine import RefiningEngine, Task
 from nearkin.search.cpu.listed import ListedScan
 from nearkin.search.cpu.zero_queries import ties_at_zero
@@ -66,3 +67,19 @@ class PreparedQuery:
         else:
             self.run(allowed)
         return tuple.__new__(Neighbors, (self.distances.copy(), self.rows.copy()))
+
+
+class PreparedBits:
+    """The same, without a filter, for queries of the rows' own dtype, which need no checks."""
+
+    def __init__(self, engine: BitEngine, queries: Array, k: int, stamps: Array) -> None:
+        self.version = np.zeros(1, np.int64)
+        task = Task.alone(Query(queries, k, tombstones=Tombstones(stamps, self.version)))
+        self.distances, self.rows, _ = task.results
+        self.packed, self.run = engine.bind(task)
+
+    def search(self, asked: Array, tombstones: Tombstones, _allowed: Longs | None) -> Neighbors:
+        self.packed[...] = np.packbits(asked, axis=1) if asked.dtype == bool else asked
+        self.version[:] = tombstones.version
+        self.run()
+        return Neighbors(self.distances.copy(), self.rows.copy())
