@@ -39,15 +39,16 @@ def answers(model, new):
 @pytest.mark.parametrize(
     "name", ["Classifier", "Regressor", "Imputer", "OutlierDetector", "Lookalikes"]
 )
-def test_table_models_survive_and_version_1_files_still_open(tmp_path, name):
+def test_table_models_survive_and_files_of_each_version_still_open(tmp_path, name):
     y = PENGUINS.species if name == "Classifier" else PENGUINS.year
     model = getattr(nearkin, name)(columns={"year": "ignored"}).fit(PENGUINS[::3], y[::3])
     model.save(tmp_path / "model")
     loaded = nearkin.load(tmp_path / "model")
     assert_array_equal(answers(loaded, PENGUINS[:20]), answers(model, PENGUINS[:20]))
     assert loaded.get_params() == model.get_params()
-    expected = json.loads((RELEASED / "answers.json").read_text())[name]
-    assert_allclose(answers(nearkin.load(RELEASED / f"{name}.nearkin"), PENGUINS[1:3]), expected)
+    for folder in RELEASED, RELEASED.with_name("version-2"):
+        expected = json.loads((folder / "answers.json").read_text())[name]
+        assert_allclose(answers(nearkin.load(folder / f"{name}.nearkin"), PENGUINS[1:3]), expected)
 
 
 @pytest.mark.filterwarnings("ignore::nearkin.UnfamiliarWarning")
