@@ -20,6 +20,14 @@ def test_neighbours_and_plain_votes_go_by_the_largest_product():
         assert voter.predict(X).tolist() == [1, 1, 3, 3]
 
 
+def test_a_negative_radius_asks_for_products_of_at_least_its_size():
+    model = neighbors.NearestNeighbors(radius=-5, **PRODUCT).fit(X)
+    assert model.radius_neighbors([[1, 1]])[1][0].tolist() == [1, 3]
+    assert neighbors.RadiusNeighborsRegressor(-5, **PRODUCT).fit(X, Y).predict([[1, 1]]) == [2]
+    with pytest.raises(ValueError, match="from 0 up"):
+        neighbors.NearestNeighbors(radius=-5).fit(X)
+
+
 def fitted():
     return neighbors.NearestNeighbors(n_neighbors=1, **PRODUCT).fit(X)
 

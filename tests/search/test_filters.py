@@ -1,6 +1,10 @@
 """Allowed ids, as a list or a mask, and a largest distance."""
 
+import pickle
+
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from inspecting import backend_of
 from oracle import assert_nearest, assert_within, ranked
@@ -84,6 +88,9 @@ def test_a_long_list_is_shared_among_threads(rng, count, monkeypatch):
         range(2, 5, 2),
         np.uint8([2, 4]),
         iter([2, 4]),
+        [2, np.uint64(4), 2**62 + 1],
+        pd.Series([2, 4], dtype=object),
+        pd.Series([False, False, True, False, True], index=[9, 8, 7, 6, 5], dtype=object),
         [False, False, True, False, True],
         np.isin(np.arange(99), [2, 4, 98]),
     ],
@@ -91,6 +98,18 @@ def test_a_long_list_is_shared_among_threads(rng, count, monkeypatch):
 def test_a_filter_in_any_form(allowed):
     found = Index(np.arange(9.0)[:, None]).query([[8]], 3, allowed=allowed)
     assert found.indices.tolist() == [[4, 2, -1]]
+
+
+@pytest.mark.parametrize("series", [pd.Series, pl.Series])
+def test_a_column_of_booleans_is_not_mistaken_for_a_mask_of_own_ids(series):
+    built, grown = Index([[0], [1], [2]], ids=[2, 1, 0]), Index(np.empty((0, 1)))
+    grown.add([[0], [1], [2]], ids=[2, 1, 0])
+    for index in built, grown, pickle.loads(pickle.dumps(built)):
+        with pytest.raises(ValueError, match="by id, not by row"):
+            index.query([[0]], 1, allowed=series([True, False, False]))
+        with pytest.raises(ValueError, match="by id, not by row"):
+            index.query_radius([[0]], 1, allowed=series([True, False, False]))
+        assert index.query([[9]], 1, allowed=series([2])).indices == [[2]]
 
 
 def test_a_filter_outlasts_updates():
@@ -105,7 +124,17 @@ def test_a_filter_outlasts_updates():
 
 @pytest.mark.parametrize(
     ("allowed", "message"),
-    [([0.0, 2.0], "list of ids"), ([[0, 2]], r"shape \(1, 2\)"), ([2, -1], "got -1"), (2, "shape")],
+    [
+        ([0.0, 2.0], "list of ids"),
+        ([[0, 2]], r"shape \(1, 2\)"),
+        ([[0, 2], [1]], "one flat list"),
+        ([2, -1], "got -1"),
+        ([2, 2**63], f"got {2**63}"),
+        (2, "shape"),
+        (pd.Series([1, None], dtype="Int64"), "missing value, at position 1"),
+        (pd.Series([True, None], dtype="boolean"), "missing value, at position 1"),
+        (pl.Series([True, None]), "missing value, at position 1"),
+    ],
 )
 def test_a_filter_that_names_no_ids_is_refused(allowed, message):
     with pytest.raises(ValueError, match=message):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
@@ -210,6 +211,8 @@ def test_a_failed_update_changes_nothing():
         (index.remove, np.uint64([2**63]), f"got {2**63}"),
         (lambda ids: index.add(np.eye(3), ids), [7, 8], "3 rows, but there are 2 ids"),
         (lambda ids: index.add(np.eye(3), ids), {7, 8, 9}, "cannot be a set"),
+        (index.stored_rows, {0, 1}, "cannot be a set"),
+        (index.add, pd.Series(list(np.eye(3))), r"numpy.stack\(X\)"),
         (lambda rows: index.update([0], rows), [[0, np.inf, 0]], "infinity"),
         (index.remove, [True, False], "whole numbers"),
     ]:

@@ -72,6 +72,7 @@ def test_bad_questions_are_named(call, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"metric": "IP"}, "Did you mean 'inner_product'"),
         ({"metric": "eucledian"}, "Did you mean 'euclidean'"),
         ({"algorithm": "fast"}, "algorithm must be"),
         ({"device": "tpu"}, "device must be"),

@@ -21,6 +21,8 @@ def test_requests_beyond_any_machine():
             lambda: index.query(points, 10**6),
             "3,000,000 x 1,000,000 neighbours would take 48,000.0",
         ),
+        (lambda: index.query(np.broadcast_to(np.nan, (10**9, 1)), 10**4), "160,000.0 GB"),
+        (lambda: index.query(points[:1], allowed=range(10**13)), "ids would take 80,000.0 GB"),
         (lambda: NearestNeighbors().fit(points).kneighbors(points, 10**6), "48,000.0 GB"),
         (lambda: index.query_radius(points, 1e5), "or more rows within these radii would take"),
     ]:

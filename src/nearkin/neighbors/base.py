@@ -21,7 +21,7 @@ from nearkin import search
 from nearkin.arrays import ArrayOrigin, Mask, Matrix, is_sparse, library_of, on_host
 from nearkin.devices import require_cpu
 from nearkin.parallel import block_slices
-from nearkin.parameters import check_parameters
+from nearkin.parameters import NONE, check_parameters, number
 from nearkin.search import EstimatorIndex, Index, Neighbors, Precomputed
 
 AnyIndex = Index | Precomputed
@@ -32,6 +32,7 @@ MetricParams = dict[str, Any] | None
 BLOCK_NEIGHBORS = 1 << 22
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 _KD_TREE_METRICS = (*_NAMED_POWERS.values(), "minkowski", "p", "l1", "l2", "cityblock", "infinity")
+_ANY_RADIUS = number(lambda value: not math.isnan(value), "of either sign") | NONE
 _NO_TARGET = "no_validation"  # what `validate_data` takes for an absent y
 
 
@@ -100,7 +101,8 @@ class FittedSearch:
         if queries is None:
             yield self.within(None, radii)
             return
-        radii = search.check_radii(radii, queries.shape[0])
+        signed = search.is_signed(getattr(self.index, "metric", None))
+        radii = search.check_radii(radii, queries.shape[0], signed=signed)
         block = slice(0, 64)
         while block.start < len(radii):
             found = self.within(queries[block], radii[block])
@@ -164,8 +166,11 @@ class SearchParameters(BaseEstimator):
 class NeighborsBase(HasSearch, MultiOutputMixin, SearchParameters):
     """An estimator that holds a search over its training rows."""
 
+    def _check_parameters(self) -> None:
+        check_parameters(self, **{"radius": _ANY_RADIUS} if search.is_signed(self.metric) else {})
+
     def _fit_unsupervised(self, X: Any) -> None:
-        check_parameters(self)
+        self._check_parameters()
         if isinstance(X, HasSearch):
             self._resolve_metric()
             self.search_ = X.search_

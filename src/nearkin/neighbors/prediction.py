@@ -24,7 +24,7 @@ from nearkin import voting
 from nearkin.arrays import Array, Floats, Matrix, is_sparse
 from nearkin.neighbors.base import NeighborsBase, validate_rows
 from nearkin.neighbors.queries import KNeighborsMixin, RadiusNeighborsMixin
-from nearkin.parameters import as_row_weights, check_parameters, with_class_weights
+from nearkin.parameters import as_row_weights, with_class_weights
 from nearkin.scoring import Classifying, Regressing
 from nearkin.voting import NeighborWeights, Weighting
 
@@ -96,7 +96,7 @@ class NeighborsPredictor(NeighborsBase):
         >>> model.predict([[0.5]])
         array([6.])
         """
-        check_parameters(self)
+        self._check_parameters()
         rows, y = validate_rows(self, X, y, multi_output=True)
         if is_sparse(y):
             raise TypeError("y is sparse. Make it dense, with y.toarray().")

@@ -5,6 +5,7 @@ Other packages import only the names below.
 
 from nearkin.search.bounding_box import BoundingBox
 from nearkin.search.config import IndexConfig
+from nearkin.search.id_validation import check_mask
 from nearkin.search.index import (
     EstimatorIndex,
     Index,
@@ -12,7 +13,13 @@ from nearkin.search.index import (
     tree_of,
 )
 from nearkin.search.metrics import covariance
-from nearkin.search.metrics.registry import METRIC_NAMES, METRICS, find_spec, refuse_signed
+from nearkin.search.metrics.registry import (
+    METRIC_NAMES,
+    METRICS,
+    find_spec,
+    is_signed,
+    refuse_signed,
+)
 from nearkin.search.precomputed import Precomputed
 from nearkin.search.rehearsal import rehearse
 from nearkin.search.results import (
@@ -29,7 +36,6 @@ from nearkin.search.results import (
 from nearkin.search.validation import (
     LARGEST_VALUE,
     check_k,
-    check_mask,
     check_nothing_lost,
     check_radii,
     check_rows,

@@ -104,7 +104,7 @@ class IndexConfig:
         rows = self.check(given, "X")
         if storage_for(rows) is not self.storage:
             kind = self.storage.name
-            raise ValueError(f"The index holds {kind} rows, so X must be {kind} too.")
+            raise ValueError(f"The index was started with {kind} rows, so X must be {kind} too.")
         return narrowed(rows, self.dtype) if isinstance(rows, np.ndarray) else rows
 
     def build(self, rows: Matrix, *, refit: bool = True) -> Backend:

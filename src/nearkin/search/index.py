@@ -16,16 +16,11 @@ from nearkin.search import serialization
 from nearkin.search.config import IndexConfig
 from nearkin.search.cpu.backend import CpuBackend
 from nearkin.search.cpu.tree import TreeEngine
+from nearkin.search.id_validation import check_allowed, check_distinct_ids, check_ordered_ids
 from nearkin.search.query import Query
 from nearkin.search.results import Neighbors, check_results_fit
 from nearkin.search.segments import SegmentSet
-from nearkin.search.validation import (
-    check_allowed,
-    check_distinct_ids,
-    check_ids,
-    check_k,
-    check_radii,
-)
+from nearkin.search.validation import check_k, check_radii, check_shape
 from nearkin.threads import thread_count
 
 _FEW_RESULTS = 1 << 20
@@ -91,12 +86,13 @@ class Index:
             X, metric, algorithm, n_jobs, device, p, metric_params, packed
         )
         own_ids = None if ids is None else check_distinct_ids(ids, rows.shape[0])
-        self._start(SegmentSet.of(config, rows, own_ids), ArrayOrigin.of(X))
+        self._start(SegmentSet.of(config, rows, own_ids), ArrayOrigin.of(X), ids is not None)
 
-    def _start(self, state: SegmentSet, origin: ArrayOrigin) -> None:
+    def _start(self, state: SegmentSet, origin: ArrayOrigin, has_own_ids: bool) -> None:
         self.metric = state.config.given_metric
         self._state = state
         self._origin = origin
+        self._has_own_ids = has_own_ids
         self._updating = ForkSafeLock()
 
     def query(
@@ -137,14 +133,16 @@ class Index:
         """
         if isinstance(Q, list):
             Q = self._state.config.check(Q, self._query_name)
-        ids = None if allowed is None else check_allowed(allowed)
+        ids = None if allowed is None else check_allowed(allowed, own_ids=self._has_own_ids)
         is_plain = type(k) is int and max_distance is None
         if type(Q) is np.ndarray and is_plain and (found := self._state.search_prepared(Q, k, ids)):
             return found
+        if isinstance(Q, np.ndarray) and type(k) is int and k <= len(self):
+            check_shape(Q, self._query_name)
+            _check_neighbors_fit(len(Q), k)  # before a mapped file of queries is read
         state, query = self._make_query(Q, ids)
         query = query._replace(k=check_k(k, state.size, own_row_left_out=Q is None))
-        if query.size * query.k > _FEW_RESULTS:
-            check_results_fit(query.size * query.k, f"{query.size:,} x {query.k:,} neighbours")
+        _check_neighbors_fit(query.size, query.k)
         if max_distance is not None:
             query = self._with_radii(query, max_distance, "max_distance")
         if state.needs_flush(query):
@@ -178,7 +176,7 @@ class Index:
         >>> Index([[0, 0], [3, 4], [6, 8]]).query_radius([[0, 0]], r=5).indices[0]
         array([0, 1])
         """
-        state, query = self._make_query(Q, check_allowed(allowed))
+        state, query = self._make_query(Q, check_allowed(allowed, own_ids=self._has_own_ids))
         query = self._with_radii(query, r, "r")
         return self._convert(self._flushed(state).search_radius(query), Q)
 
@@ -212,6 +210,7 @@ class Index:
             else:
                 state.check_unused(added)
             self._state = state.with_rows(rows, added)
+            self._has_own_ids |= ids is not None
         return added
 
     def update(self, ids: ArrayLike, X: ArrayLike) -> None:
@@ -273,7 +272,7 @@ class Index:
         ...     nearkin.load(f"{folder}/points.nearkin")
         <Index of 2 x 2 rows, euclidean>
         """
-        contents = serialization.to_contents(self._compacted(), to_map=True)
+        contents = self._contents(to_map=True)
         write_archive(path, contents, mappable="storage" in contents)
 
     def stored_rows(self, ids: ArrayLike | None = None) -> Matrix:
@@ -295,7 +294,7 @@ class Index:
         >>> Index([[0, 0], [3, 4]], ids=[700, 30]).stored_rows([30])
         array([[3., 4.]])
         """
-        return self._state.rows(None if ids is None else check_ids(ids))
+        return self._state.rows(None if ids is None else check_ordered_ids(ids))
 
     @property
     def ids(self) -> Longs:
@@ -344,7 +343,11 @@ class Index:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the arrays that a model file holds."""
-        return self._unpickled, (serialization.to_contents(self._compacted()), self.device)
+        return self._unpickled, (self._contents(to_map=False), self.device)
+
+    def _contents(self, *, to_map: bool) -> dict[str, Any]:
+        contents = serialization.to_contents(self._compacted(), to_map=to_map)
+        return contents | {"own_ids": self._has_own_ids}
 
     @classmethod
     def _unpickled(cls, contents: dict[str, Any], device: str, mapped: bool = False) -> Self:
@@ -354,7 +357,8 @@ class Index:
             warnings.warn(f"This index is loaded on the CPU. {error}", stacklevel=2)
             device = "cpu"
         index = cls.__new__(cls)
-        index._start(serialization.from_contents(contents, device, mapped=mapped), ArrayOrigin())
+        state = serialization.from_contents(contents, device, mapped=mapped)
+        index._start(state, ArrayOrigin(), bool(contents.get("own_ids")))
         return index
 
     def _make_query(self, Q: ArrayLike | None, allowed: Longs | None) -> tuple[SegmentSet, Query]:
@@ -404,6 +408,11 @@ class EstimatorIndex(Index):
 
     def _convert(self, found: Neighbors, Q: Any) -> Neighbors:
         return Neighbors(*map(on_host, found))
+
+
+def _check_neighbors_fit(queries: int, k: int) -> None:
+    if queries * k > _FEW_RESULTS:
+        check_results_fit(queries * k, f"{queries:,} x {k:,} neighbours")
 
 
 def state_of(index: Index) -> SegmentSet:

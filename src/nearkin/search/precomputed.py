@@ -7,9 +7,10 @@ import numpy as np
 
 from nearkin.arrays import Matrix, is_sparse
 from nearkin.search.distance_matrix import DistanceMatrixSearch
+from nearkin.search.id_validation import check_mask
 from nearkin.search.query import Query
 from nearkin.search.results import Neighbors, collect_hits, leave_out_own_rows
-from nearkin.search.validation import check_k, check_mask, check_radii
+from nearkin.search.validation import check_k, check_radii
 from nearkin.threads import thread_count
 
 _BLOCK_VALUES = 1 << 20  # distances that a thread holds at once: 8 MB

@@ -14,10 +14,10 @@ from nearkin.search import saved
 from nearkin.search.bit_storage import BitStorage
 from nearkin.search.config import IndexConfig
 from nearkin.search.cpu.backend import CpuBackend
+from nearkin.search.id_validation import check_distinct_ids
 from nearkin.search.ids import ROW_NUMBERS, RowIds
 from nearkin.search.segments import Segment, SegmentSet
 from nearkin.search.storage import DenseStorage, SparseStorage, Storage
-from nearkin.search.validation import check_distinct_ids
 from nearkin.threads import thread_count
 
 # Raise this with any change to what an engine's arrays, its margins or the table of ids mean.

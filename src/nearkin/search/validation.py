@@ -3,13 +3,13 @@
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from nearkin.arrays import Array, Floats, Longs, Mask, Matrix, is_on_gpu, is_sparse, on_host
+from nearkin.arrays import Array, Floats, Matrix, is_on_gpu, is_sparse, on_host
 from nearkin.parallel import block_slices, run_tasks
 
 LARGEST_VALUE = 1e100  # weighted squares of differences stay far inside float64
@@ -54,6 +54,8 @@ def check_shape(array: Any, name: str, *, limited: bool = True) -> None:
     if array.ndim != 2:
         problem = f"{name} must be 2-D, rows x columns, but has shape {array.shape}."
         hint = " For one row, pass [row]; for one column, reshape(-1, 1)."
+        if array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]) == 1:
+            hint = f" For a column of vectors, pass numpy.stack({name})."
         raise ValueError(problem + hint if array.ndim == 1 else problem)
     if limited and max(array.shape) > MOST_ROWS:
         raise ValueError(
@@ -276,71 +278,6 @@ def check_k(k: Any, available: int, *, own_row_left_out: bool) -> int:
             f"k={count} is more than there are: the index holds {available} rows{own}."
         )
     return count
-
-
-def check_allowed(allowed: Any) -> Longs | None:
-    """Return the distinct ids, rising, that a filter lists or that its mask marks."""
-    if allowed is None:
-        return None
-    given = _as_array(allowed)
-    if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):
-        raise ValueError(
-            f"allowed must be a list of ids, or a boolean for each id, but it has shape "
-            f"{given.shape} and type {given.dtype}."
-        )
-    if given.dtype.kind == "b":
-        return np.flatnonzero(given)
-    ids = given.astype(np.int64)
-    if np.count_nonzero(ids[1:] <= ids[:-1]):
-        ids.sort()
-        ids = ids[np.r_[True, ids[1:] != ids[:-1]]]  # `unique` would import `numpy.ma`
-    if len(ids) and ids[0] < 0:
-        check_ids(given, "allowed")
-    return ids
-
-
-def check_mask(allowed: Any, rows: int) -> Mask | None:
-    """Return a filter as a mask, where the ids are the numbers of the `rows`."""
-    if (ids := check_allowed(allowed)) is None:
-        return None
-    mask = np.zeros(rows, bool)
-    mask[ids[ids < rows]] = True
-    return mask
-
-
-def _as_array(ids: Any) -> Array:
-    if type(ids) is np.ndarray:
-        return ids
-    return np.asarray(list(ids) if isinstance(ids, Set | Iterator) else on_host(ids))
-
-
-def check_ids(given: Any, name: str = "ids") -> Longs:
-    """Check one id or several, and return a copy."""
-    ids = _as_array(given).ravel()
-    if len(ids) == 0:
-        return np.empty(0, np.int64)
-    if ids.dtype.kind not in "iu":
-        raise ValueError(
-            f"{name} must be whole numbers from 0 to 2**63 - 1, but their type is {ids.dtype}."
-        )
-    checked = ids.astype(np.int64)
-    if checked.min() < 0:
-        raise ValueError(f"{name} must be from 0 to 2**63 - 1; got {ids[checked.argmin()]}.")
-    return checked
-
-
-def check_distinct_ids(given: Any, rows: int | None = None) -> Longs:
-    """Check ids that are each to be changed once, and that go with any `rows` in order."""
-    if rows is not None and isinstance(given, Set):
-        raise ValueError("ids must be in the order of the rows of X, so they cannot be a set.")
-    ids = check_ids(given)
-    if rows is not None and len(ids) != rows:
-        raise ValueError(f"X has {rows:,} rows, but there are {len(ids):,} ids.")
-    if len(ids) > 1:
-        ordered = np.sort(ids)
-        if len(repeats := ordered[1:][ordered[1:] == ordered[:-1]]):
-            raise ValueError(f"The id {repeats[0]} is given more than once.")
-    return ids
 
 
 def check_radii(r: Any, queries: int, name: str = "r", *, signed: bool = False) -> Floats:

@@ -102,17 +102,23 @@ def find_spec(metric: str | Callable[..., float]) -> MetricSpec:
     spelling = metric.lower() if isinstance(metric, str) else ""
     if spelling not in _BY_SPELLING:
         close = get_close_matches(spelling, _BY_SPELLING, n=1)
+        close = ["inner_product"] if spelling.startswith(("ip", "dot", "mips")) else close
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(METRICS)}."
         raise ValueError(f"Unknown metric {metric!r}. {hint}")
     return _BY_SPELLING[spelling]
 
 
+def is_signed(metric: object) -> bool:
+    """Tell whether a parameter names a metric whose distances can be negative."""
+    spec = _BY_SPELLING.get(metric.lower()) if isinstance(metric, str) else None
+    return spec is not None and spec.signed
+
+
 def refuse_signed(metric: object, user: str) -> None:
     """Refuse a metric whose distances can be negative, for a `user` that cannot take those."""
-    spec = _BY_SPELLING.get(metric.lower()) if isinstance(metric, str) else None
-    if spec is not None and spec.signed:
+    if is_signed(metric):
         raise ValueError(
-            f"{user} needs distances that are never negative, and those of the {spec.name} metric "
+            f"{user} needs distances that are never negative, and those of the {metric} metric "
             "can be. Use metric='cosine' to compare directions, or nearkin.Index for the products."
         )
 
