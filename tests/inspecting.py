@@ -16,7 +16,8 @@ def backend_of(index):
 
 
 def prepared_queries(index):
-    return index._state.segments[0].backend.prepared
+    """A GPU prepares none."""
+    return getattr(index._state.segments[0].backend, "prepared", {})
 
 
 def engine_for(backend, queries, k):
