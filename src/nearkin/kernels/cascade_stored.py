@@ -60,9 +60,7 @@ class Products(NamedTuple):
 
 
 class Squares(NamedTuple):
-    """These are summed in float32. `error` is the sum's, relative to it."""
-
-    error: float
+    """These are summed in float32."""
 
     def add(self, total: Vector, unused: Vector, values: Vector, asked: Vector) -> Sums:
         return multiply_add(values - asked, values - asked, total), unused
@@ -70,19 +68,17 @@ class Squares(NamedTuple):
     def reduced_range(self, stored: "Stored", position: int, query: int) -> tuple[float, float]:
         total, _ = _add_terms(self, stored.rows, position, stored.singles, query)
         distance = math.sqrt(total)
-        error = distance * self.error + stored.roundings[query] + _UNDERFLOW
+        error = distance * stored.error + stored.roundings[query] + _UNDERFLOW
         lower, upper = max(distance - error, 0.0), distance + error
         return lower * lower, upper * upper
 
 
 class Chords(NamedTuple):
-    """Points of length 1 are `2 - 2 cos` apart, squared. `error` is that of a sum in float32.
+    """Points of length 1 are `2 - 2 cos` apart, squared. Both sums are in float32.
 
-    The cosine is off by that for the products, half as much for the length, and the query's
-    rounding. A narrow value is 0 or over 2**-25 in size, so its square does not underflow.
+    The cosine is off by a sum's error for the products, half as much for the length, and the
+    query's rounding. A narrow value is 0 or over 2**-25 in size, so its square does not underflow.
     """
-
-    error: float
 
     def add(self, products: Vector, squares: Vector, values: Vector, asked: Vector) -> Sums:
         return multiply_add(values, asked, products), multiply_add(values, values, squares)
@@ -91,7 +87,7 @@ class Chords(NamedTuple):
         products, squares = _add_terms(self, stored.rows, position, stored.singles, query)
         along_last_axis = stored.points[query, stored.rows.columns]  # as a row of zeros is
         cosine = products / math.sqrt(squares) if squares else along_last_axis
-        error = 2 * (2 * self.error + stored.roundings[query] + _UNDERFLOW)
+        error = 2 * (2 * stored.error + stored.roundings[query] + _UNDERFLOW)
         return 2 - 2 * cosine - error, 2 - 2 * cosine + error
 
 
@@ -106,6 +102,7 @@ class Stored(NamedTuple):
     points: Floats  # the queries'
     singles: Singles  # those in float32, unless `sum` is `Products`
     roundings: Floats  # how far each then moved
+    error: float  # the `single_sum_error` of these rows
 
 
 @kernel

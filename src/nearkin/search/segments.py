@@ -113,6 +113,8 @@ class SegmentSet(NamedTuple):
         config, segments, size, _, buffer = self
         if not 0 < k <= size:
             return None
+        if buffer is not None and not (queries.ndim and suits_buffer(len(queries), k)):
+            return None
         found = None
         for segment in segments:
             if (part := segment.search_prepared(queries, k, allowed)) is None:
@@ -123,8 +125,6 @@ class SegmentSet(NamedTuple):
                 merge_later(*found, *part)
         if buffer is None or found is None:
             return found
-        if not suits_buffer(len(queries), k):
-            return None
         if allowed is None:
             buffer.search_prepared(found, queries, config.metric)
         else:

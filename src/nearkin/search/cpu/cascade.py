@@ -65,15 +65,15 @@ class Scan(NamedTuple):
     asked: Measuring
 
 
-def stored_sum(metric: Metric, dtype: np.dtype[Any], columns: int) -> Any:
+def stored_sum(metric: Metric, dtype: np.dtype[Any]) -> Any:
     """Return how survivors are measured on rows of `dtype`, or None if that takes 16-bit codes."""
-    transform, error = metric.transform, cascade_stored.single_sum_error(columns)
+    transform = metric.transform
     if isinstance(metric.bounds.reduced, NegatedProduct):
         return cascade_stored.Products()
     if dtype.itemsize < 4 and transform.is_identity:
-        return cascade_stored.Squares(error)
+        return cascade_stored.Squares()
     if dtype.itemsize < 4 and isinstance(transform, Normalizing) and not transform.centred:
-        return cascade_stored.Chords(error)
+        return cascade_stored.Chords()
     return None
 
 
@@ -91,7 +91,7 @@ class CascadeEngine(RefiningEngine):
         lists: ByteLists,
     ) -> None:
         super().__init__(storage, metric)
-        self.sum = stored_sum(metric, storage.dtype, storage.columns)
+        self.sum = stored_sum(metric, storage.dtype)
         if self.sum is not None:
             fine = fine._replace(codes=fine.codes[:0].copy(), errors=fine.errors[:0].copy())
         self.fine = fine._replace(projection_error=projection.error if projection else 0.0)
@@ -178,9 +178,8 @@ class CascadeEngine(RefiningEngine):
     def _stored_for(self, points: Floats) -> cascade_stored.Stored:
         count, axes = 0 if self.lists.by_product else len(points), points.shape[1]
         singles = aligned_empty((count, axes + -axes % VALUES_AT_ONCE), np.float32)
-        return cascade_stored.Stored(
-            self.storage.values, self.sum, points, singles, np.empty(count)
-        )
+        rows, error = self.storage.values, cascade_stored.single_sum_error(self.storage.columns)
+        return cascade_stored.Stored(rows, self.sum, points, singles, np.empty(count), error)
 
     def _bind_encoding(self, batch: Batch, encoded: Encoded, product_terms: Floats) -> BoundKernel:
         points, own = batch.queries.points, self.fine.quantizer
@@ -240,10 +239,7 @@ class CascadeEngine(RefiningEngine):
         """Bytes suit one kind of processor. On another, they are laid out again."""
         size, fields = storage.position_count, arrays["fine"]
         quantizer = read_quantizer(fields["quantizer"], metric.axes_of(storage.table()))
-        axes, has_codes = (
-            len(quantizer.centre),
-            stored_sum(metric, storage.dtype, storage.columns) is None,
-        )
+        axes, has_codes = len(quantizer.centre), stored_sum(metric, storage.dtype) is None
         codes = saved.array(fields, "codes", np.int16, size if has_codes else 0, axes)
         errors = saved.array(fields, "errors", np.float32, size if len(fields["errors"]) else 0)
         fine = FineRows(

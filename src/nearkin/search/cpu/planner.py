@@ -181,10 +181,7 @@ def _scans_for(metric: Metric, costs: CostModel, dtype: np.dtype[Any]) -> Scans:
     has_codes = isinstance(reduced, SumOfSquares | SumOfAbsolutes | NegatedProduct)
     if costs.axes > MOST_AXES or not has_codes:
         return ("flat",)
-    if (
-        not isinstance(reduced, SumOfAbsolutes)
-        and stored_sum(metric, dtype, costs.axes) is not None
-    ):
+    if not isinstance(reduced, SumOfAbsolutes) and stored_sum(metric, dtype) is not None:
         # It keeps one byte for each axis. Codes of 16 bits would outweigh rows of 8.
         has_shorts = isinstance(reduced, SumOfSquares) and dtype.itemsize > 1
         return ("cascade", "quantized", "flat") if has_shorts else ("cascade", "flat")
